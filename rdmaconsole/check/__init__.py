@@ -1,0 +1,1 @@
+"""Finding trouble in a whole fabric before it pages anyone."""

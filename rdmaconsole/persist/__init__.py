@@ -1,0 +1,1 @@
+"""What a host brings back after a reboot."""
