@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any, Callable, Dict, List, Optional
 
-from . import controllers, fabrics, files, system
+from . import controllers, fabrics, files, saved_files, system
 from .kmsg import KernelLog
 from .operation import CHANGE, Context, Refusal, describe, operation
 
@@ -71,6 +71,8 @@ ACTIONS: Dict[str, Callable[..., Any]] = {
     "unlink": lambda path: os.unlink(path.encode()),
     "set": _set,
     "create_file": _create_file,
+    "replace_file": saved_files.replace,
+    "call": lambda function: function(),
     "modprobe": system.load_module,
     "mount": _mount,
     "connect": fabrics.connect,
@@ -113,6 +115,12 @@ def _undo(undos: List[Any]) -> List[Dict[str, Any]]:
     return left
 
 
+def _changed_file(operations: List[Dict[str, Any]]) -> Optional[str]:
+    """Looked for before the first step, which may be one that cannot be undone."""
+    first = {step["do"][1]: step["do"][4] for step in reversed(operations) if step["do"][0] == "replace_file"}
+    return next((path for path, before in first.items() if not saved_files.holds(path, before)), None)
+
+
 @operation(CHANGE)
 def run(
     context: Context, operations: List[Dict[str, Any]], expects: List[Dict[str, Any]], progress: bool
@@ -120,6 +128,9 @@ def run(
     if os.geteuid():
         raise OSError(errno.EACCES, "root is needed")
     _lock()
+    changed = _changed_file(operations)
+    if changed:
+        return {"stale": changed}
     due: Dict[int, List[Dict[str, Any]]] = {}
     for expected in expects:
         due.setdefault(expected["after"], []).append(expected)
@@ -142,7 +153,11 @@ def run(
             if isinstance(error, _AttributeRefused):
                 failure.update(attribute=error.name)
             return {"failure": failure, "left": _undo(undos)}
-        undos.append((index, [["disconnect", values[-1]]] if name == "connect" else step["undo"]))
+        if name == "replace_file":  # Its value is its undo, which holds what was there.
+            undos.append((index, [["call", values[-1]]]))
+            values[-1] = None
+        else:
+            undos.append((index, [["disconnect", values[-1]]] if name == "connect" else step["undo"]))
         if progress:
             context.emit(index)
     return {"values": values}

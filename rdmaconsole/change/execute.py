@@ -73,7 +73,8 @@ def _aftermath(plan: Plan, failure: Failure, left: list[Failure]) -> str:
         return f". These steps could not be undone: {remains}. Running the same command again converges"
     if any(operation.step.disruptive for operation in done):
         return ". The configuration was rolled back; a connection that an earlier step dropped stays dropped"
-    return ". The earlier steps were rolled back" if any(operation.undo for operation in done) else ""
+    undone = any(operation.undo or operation.do[0] == "replace_file" for operation in done)
+    return ". The earlier steps were rolled back" if undone else ""
 
 
 def abridged(sentences: list[str]) -> str:

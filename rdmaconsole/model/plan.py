@@ -5,7 +5,7 @@ from typing import Any
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.secret import Secret
 
-Action = tuple[str | float | Secret, ...]
+Action = tuple[str | float | Secret | None, ...]
 """The name of one of the agent's actions, then its arguments."""
 
 
