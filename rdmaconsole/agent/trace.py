@@ -12,7 +12,6 @@ from .operation import WATCH, Context, Refusal, describe, operation
 
 BATCH_SECONDS = 0.25
 BATCH_BYTES = 1 << 20
-TICK_SECONDS = 0.7
 NICENESS = 10
 POLL_SECONDS = 0.5
 LAST_BATCHES = 16
@@ -140,7 +139,7 @@ class Watch:
 
 
 @operation(WATCH)
-def watch(context: Context, plan: Dict[str, Any]) -> None:
+def watch(context: Context, plan: Dict[str, Any], tick: float = 0.7) -> None:
     """Emit a first batch that says `ready`, then what happens, with ticks between so that time is seen to pass."""
     with ExitStack() as tidy:
         watcher = Watch(context, plan, tidy)
@@ -154,7 +153,7 @@ def watch(context: Context, plan: Dict[str, Any]) -> None:
             batch = watcher.batch()
             now = time.monotonic()
             # The tick after a batch is needed to settle that batch's last events. Later ones are idle.
-            if batch or busy or now >= told + TICK_SECONDS:
+            if batch or busy or now >= told + tick:
                 context.emit(dict(batch, uptime=now) if batch or busy else {"uptime": now, "idle": True})
                 told = now
             busy = bool(batch)

@@ -18,6 +18,7 @@ from math import inf
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from rdmaconsole.cm.attempts import Attempts
 from rdmaconsole.cm.filters import Filter
@@ -39,6 +40,10 @@ LOGIN_GRACE_SECONDS, START_GRACE_SECONDS = 5.0, 45.0
 """Once a host is being watched, how long `ready` waits for one that has not logged in, and for one that has."""
 SILENCE_SECONDS = 90.0
 QUEUED_BATCHES = 8
+CLOSELY_WATCHED = 16
+"""Up to this many hosts, an idle one ticks often, and the others' events wait for its tick."""
+RARE_TICK_SECONDS, IDLE_LAG_SECONDS = 5.0, 1.0
+"""With more it ticks rarely. It speaks as soon as anything happens, so what is older than the lag is complete."""
 
 
 class Stream:
@@ -53,6 +58,7 @@ class Stream:
         self._watches: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._replayed: dict[str, None] = {}
         self._logged_in: set[str] = set()
+        self._rarely_ticking: set[str] = set()
         self._out: list[Event] = []
         self._room = asyncio.Event()
         self._queued = 0
@@ -116,7 +122,10 @@ class Stream:
                     yield events
             while not self.replaying and (self._watches or not self._stopping):
                 await asyncio.sleep(0 if self._queued >= QUEUED_BATCHES else TURN_SECONDS)
-                yield self._take(self._timeline.horizon(time.time()))
+                now = time.time()
+                yield self._take(
+                    min(self._timeline.horizon(now), now - IDLE_LAG_SECONDS if self._rarely_ticking else inf)
+                )
             yield self._take(inf)
         finally:
             await asyncio.gather(*map(self.drop, list(self._watches)))
@@ -133,7 +142,11 @@ class Stream:
             self._logged_in.add(host.name)
             if first:
                 await first(host)
-            async with aclosing(host.stream(trace.query(self._extras), stop)) as items:
+            query = trace.query(self._extras)
+            if len(self._watches) > CLOSELY_WATCHED:
+                self._rarely_ticking.add(host.name)
+                query = replace(query, args=query.args | {"tick": RARE_TICK_SECONDS})
+            async with aclosing(host.stream(query, stop)) as items:
                 while not isinstance(item := await _next_item(items), Answer):
                     self._hear(host.name, item, time.time())
                     # While our reader is behind, the host's kernel keeps the events, and counts what it drops.
@@ -147,6 +160,7 @@ class Stream:
         finally:
             self._leave(host.name)
             self._logged_in.discard(host.name)
+            self._rarely_ticking.discard(host.name)
             self._watches.pop(host.name, None)
 
     async def _replay(self, recording: Recording) -> AsyncGenerator[list[Event]]:
@@ -187,7 +201,8 @@ class Stream:
         except MALFORMED as error:
             raise RdmaconsoleError(f"its events make no sense ({error})") from None
         self._queued += bool(events)
-        self._timeline.hear(host, events, batch.uptime, tracker.complete_to, heard)
+        idle = host in self._rarely_ticking and not (batch.ready or batch.trace or batch.log or batch.census)
+        self._timeline.hear(host, events, batch.uptime, inf if idle else tracker.complete_to, heard)
 
     def _leave(self, host: str) -> None:
         if tracker := self._trackers.pop(host, None):
