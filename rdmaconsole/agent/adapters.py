@@ -1,17 +1,16 @@
 """More facts about those RDMA devices that a plugin knows. On a host with none, one small tree is read."""
 
 import os
-from fnmatch import fnmatchcase
 from typing import Any, Callable, Dict, List, Optional
 
-from .files import read_tree
+from .files import matches, read_tree
 from .operation import READ, Context, Refusal, operation
 
 Wish = Dict[str, Any]
 
 
 def _fits(value: str, patterns: List[str]) -> bool:
-    return not patterns or any(fnmatchcase(value, pattern) for pattern in patterns)
+    return not patterns or any(matches(value, pattern) for pattern in patterns)
 
 
 def _at(tree: Any, *names: str) -> Any:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from fnmatch import fnmatchcase
 from typing import Any, Dict, List, Optional
 
 from .operation import READ, Context, operation
@@ -13,6 +12,16 @@ GONE = (errno.ENOENT, errno.ENOTDIR)
 
 def text(data: bytes) -> str:
     return data.decode("utf-8", "replace")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """As `fnmatchcase`, which is slow to import and so is left to the patterns that need it."""
+    head, star, tail = pattern.partition("*")
+    if "*" in tail or "?" in pattern or "[" in pattern:
+        from fnmatch import fnmatchcase
+
+        return fnmatchcase(name, pattern)
+    return name.startswith(head) and name[len(head) :].endswith(tail) if star else name == pattern
 
 
 def read(path: bytes, folder: Optional[int] = None) -> str:
@@ -83,7 +92,7 @@ def _walk(path: bytes, patterns: List[List[str]]) -> Any:
     for first, *rest in patterns:
         if first.endswith("@") and not rest:
             first, rest = first[:-1], ["@"]
-        names = [n for n in listing if fnmatchcase(text(n), first)] if "*" in first else [first.encode()]
+        names = [n for n in listing if matches(text(n), first)] if "*" in first else [first.encode()]
         for name in names:
             wanted.setdefault(name, []).append(rest)
     found = {}

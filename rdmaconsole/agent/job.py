@@ -1,19 +1,24 @@
 """One request, run in a child process so that nothing in the kernel can block the agent."""
 
 import os
-import signal
 import sys
 import time
-from importlib import import_module
 from typing import Any, Callable, Dict, List, Optional
 
-from .operation import ANSWER, CHANGE, READ, Context, Refusal, describe, encode
+from .operation import ANSWER, CHANGE, READ, Context, Refusal, describe
+from .wire import encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as signal
+else:
+    import _signal as signal  # The same without enums, which are slow to import.
 
 
 class Call:
     def __init__(self, query: Dict[str, Any], read_only: bool) -> None:
         module, _, function = query["op"].partition(".")
-        self.function: Callable[..., Any] = getattr(import_module("." + module, __package__), function)
+        self.function: Callable[..., Any] = getattr(__import__(module, globals(), level=1), function)
         self.kind: str = self.function.__dict__["kind"]
         self.name: str = query["name"]
         self.args: Dict[str, Any] = query["args"]
@@ -67,9 +72,6 @@ class Job:
                 os._exit(0)
         os.close(child_output)
         os.close(child_lifeline)
-
-    def fileno(self) -> int:
-        return self.output
 
     @property
     def due(self) -> Optional[float]:

@@ -1,16 +1,21 @@
 """Relays netlink requests. The console builds the requests and decodes the replies."""
 
 import os
-import socket
 import struct
 from binascii import a2b_base64, b2a_base64
 from typing import Iterator, List, Optional
 
 from .operation import READ, Context, Refusal, operation
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+else:
+    import _socket as socket  # Its core, which is quick to import.
+
 HEADER = struct.Struct("=IHHII")
 NLMSG_ERROR, NLMSG_DONE = 2, 3
-NLM_F_MULTI = 2
+NLM_F_MULTI, NLM_F_DUMP = 2, 0x300
 NETLINK_ROUTE, NETLINK_RDMA = 0, 20
 NLDEV_GETS = {5 << 10 | command for command in (1, 5, 6, 9, 10, 11, 12, 13, 14)}
 
@@ -21,11 +26,10 @@ def _only_reads(protocol: int, kind: int) -> bool:
     return protocol == NETLINK_RDMA and kind in NLDEV_GETS
 
 
-def _exchange(protocol: int, request: bytes) -> Iterator[bytes]:
-    length, kind = HEADER.unpack_from(request)[:2]
-    if length != len(request) or not _only_reads(protocol, kind):
-        raise Refusal("only netlink requests that read are relayed")
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
+def exchange(protocol: int, request: bytes) -> Iterator[bytes]:
+    """Each reply, with its header."""
+    link = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
+    try:
         link.send(request)
         while True:
             data, offset = link.recv(1 << 17), 0
@@ -37,9 +41,18 @@ def _exchange(protocol: int, request: bytes) -> Iterator[bytes]:
                         raise OSError(code, os.strerror(code))
                     return
                 yield data[offset : offset + length]
-                if not flags & NLM_F_MULTI and not HEADER.unpack_from(request)[2] & 0x300:
+                if not flags & NLM_F_MULTI and not HEADER.unpack_from(request)[2] & NLM_F_DUMP:
                     return
                 offset += (length + 3) & ~3
+    finally:
+        link.close()
+
+
+def _relayed(protocol: int, request: bytes) -> Iterator[bytes]:
+    length, kind = HEADER.unpack_from(request)[:2]
+    if length != len(request) or not _only_reads(protocol, kind):
+        raise Refusal("only netlink requests that read are relayed")
+    return exchange(protocol, request)
 
 
 def _with_first_attribute(request: bytes, reply: bytes) -> bytes:
@@ -58,13 +71,13 @@ def relay(
     """
     if needs and not os.path.exists(needs):
         return []
-    replies = list(_exchange(protocol, a2b_base64(request)))
+    replies = list(_relayed(protocol, a2b_base64(request)))
     if each:
         subjects, replies = replies, []
         for subject in subjects:
             try:
-                replies += _exchange(protocol, _with_first_attribute(a2b_base64(each), subject))
+                replies += _relayed(protocol, _with_first_attribute(a2b_base64(each), subject))
             except OSError:
-                if subject in _exchange(protocol, a2b_base64(request)):
+                if subject in _relayed(protocol, a2b_base64(request)):
                     raise  # Otherwise it was removed meanwhile.
     return [b2a_base64(reply, newline=False).decode() for reply in replies]

@@ -8,9 +8,9 @@ import struct
 import sys
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from .netlink import HEADER, NETLINK_ROUTE, NLMSG_DONE, NLMSG_ERROR
+from .netlink import HEADER, NETLINK_ROUTE, NLM_F_DUMP, exchange
 
-NETLINK_GENERIC, NLM_F_REQUEST, NLM_F_DUMP = 16, 1, 0x300
+NETLINK_GENERIC, NLM_F_REQUEST = 16, 1
 NLA_STRING, NLA_FLAG = 5, 6
 # linux/dcbnl.h
 RTM_GETDCB, DCB_CMD_IEEE_GET, DCB_ATTR_IFNAME, DCB_ATTR_IEEE = 78, 21, 1, 13
@@ -38,18 +38,11 @@ def _string(kind: int, text: str) -> bytes:
 
 def _get(protocol: int, kind: int, body: bytes, dump: bool = False) -> List[bytes]:
     """The attributes of each reply. DCB and generic netlink both put four bytes before them."""
-    replies: List[bytes] = []
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as link:
-        link.send(HEADER.pack(HEADER.size + len(body), kind, NLM_F_REQUEST | NLM_F_DUMP * dump, 0, 0) + body)
-        while dump or not replies:
-            data = link.recv(1 << 17)
-            while data:
-                length, kind = HEADER.unpack_from(data)[:2]
-                if kind in (NLMSG_ERROR, NLMSG_DONE):
-                    return replies
-                replies.append(data[HEADER.size + 4 : length])
-                data = data[(length + 3) & ~3 :]
-    return replies
+    request = HEADER.pack(HEADER.size + len(body), kind, NLM_F_REQUEST | NLM_F_DUMP * dump, 0, 0) + body
+    try:
+        return [reply[HEADER.size + 4 :] for reply in exchange(protocol, request)]
+    except OSError:  # The driver has no such thing.
+        return []
 
 
 def decode_dcb(reply: bytes) -> Optional[Dict[str, Any]]:

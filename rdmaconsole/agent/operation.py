@@ -1,11 +1,14 @@
 """What an operation is, and what it is given."""
 
-import json
 import os
 import select
-from typing import Any, Callable, Dict, TypeVar
+from typing import Any, Callable, Dict, Iterable, List, TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
+from .wire import encode as encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    F = TypeVar("F", bound=Callable[..., Any])
 
 READ = "read"  # Killed at its deadline, or when nobody waits for it.
 WATCH = "watch"  # Runs until its lifeline closes, then tidies up.
@@ -18,18 +21,23 @@ class Refusal(Exception):
     """An operation cannot go on. The message is for the user."""
 
 
-def operation(kind: str) -> Callable[[F], F]:
+def operation(kind: str) -> "Callable[[F], F]":
     """Let the console call this function. Its first argument is a Context."""
 
-    def mark(function: F) -> F:
+    def mark(function: "F") -> "F":
         function.__dict__["kind"] = kind
         return function
 
     return mark
 
 
-def encode(message: Dict[str, Any]) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+def ready(to_read: Iterable[int], wait: float, to_write: Iterable[int] = ()) -> List[int]:
+    """As `select.select`, which fails past descriptor 1023."""
+    poll = select.poll()
+    for descriptors, event in ((to_read, select.POLLIN), (to_write, select.POLLOUT)):
+        for descriptor in descriptors:
+            poll.register(descriptor, event)
+    return [descriptor for descriptor, _ in poll.poll(max(0, wait) * 1000)]
 
 
 def describe(error: BaseException) -> Dict[str, Any]:
@@ -57,7 +65,7 @@ class Context:
         self._send(ANSWER, "answer", answer)
 
     def cancelled(self, wait: float = 0) -> bool:
-        return bool(select.select([self.lifeline], [], [], wait)[0])
+        return bool(ready([self.lifeline], wait))
 
     def _send(self, tag: bytes, key: str, value: object) -> None:
         data = memoryview(tag + encode({"job": self.job, "name": self.name, key: value}))

@@ -1,7 +1,7 @@
 """The processes behind cm_ids. The kernel names the thread that made one; people know its process."""
 
-import re
 import struct
+import sys
 from binascii import a2b_base64
 from typing import Any, Dict, Iterable, Tuple
 
@@ -9,7 +9,7 @@ from . import files, netlink
 from .operation import READ, Context, operation
 
 # The header of RDMA_NLDEV_ATTR_RES_PID. A chance match costs one look-up that nobody uses.
-PID_ATTRIBUTE = re.compile(re.escape(struct.pack("=HH", 8, 28)) + b"(....)", re.DOTALL)
+PID_ATTRIBUTE = struct.pack("=HH", 8, 28)
 
 
 def processes(threads: Iterable[int]) -> Dict[str, Tuple[int, str]]:
@@ -27,5 +27,9 @@ def processes(threads: Iterable[int]) -> Dict[str, Tuple[int, str]]:
 @operation(READ)
 def census(context: Context, dump: Dict[str, Any]) -> Dict[str, Any]:
     replies = netlink.relay(context, **dump)
-    threads = (struct.unpack("=I", raw)[0] for reply in replies for raw in PID_ATTRIBUTE.findall(a2b_base64(reply)))
+    threads = (
+        int.from_bytes(rest[:4], sys.byteorder)
+        for reply in replies
+        for rest in a2b_base64(reply).split(PID_ATTRIBUTE)[1:]
+    )
     return {"replies": replies, "processes": processes(threads)}

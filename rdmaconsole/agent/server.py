@@ -1,14 +1,12 @@
 """The agent's loop: one JSON message a line, on standard input and output."""
 
-import json
 import os
-import select
-import signal
 import time
 from typing import Any, Dict, List
 
-from .job import Call, Job
-from .operation import CHANGE, describe, encode
+from .job import Call, Job, signal
+from .operation import CHANGE, describe, ready
+from .wire import decode, encode
 
 SILENCE_LIMIT = 30.0
 TIDY_LIMIT = 10.0
@@ -41,19 +39,16 @@ class Server:
         # While the console is behind, the children wait on their pipes and the kernel counts what it drops.
         jobs = self.jobs if len(self.outgoing) < BACKLOG_LIMIT else []
         wake = min([self.heard + SILENCE_LIMIT] + [job.due for job in jobs if job.due])
-        sources: List[Any] = [0, *jobs]
-        readable, writable, _ = select.select(
-            sources, [1] if self.outgoing else [], [], max(0, wake - time.monotonic())
-        )
-        if writable:
+        stirred = set(ready([0] + [job.output for job in jobs], wake - time.monotonic(), [1] if self.outgoing else []))
+        if 1 in stirred:
             del self.outgoing[: os.write(1, self.outgoing[: 1 << 16])]
         for job in jobs:
-            if job in readable:
+            if job.output in stirred:
                 self.outgoing += job.read()
             elif job.due and job.due <= time.monotonic():
                 self.outgoing += job.give_up("no answer within {:g} s".format(job.calls[0].deadline))
         self.jobs = [job for job in self.jobs if job.calls]
-        if 0 in readable:
+        if 0 in stirred:
             return self._receive()
         return time.monotonic() < self.heard + SILENCE_LIMIT
 
@@ -64,7 +59,7 @@ class Server:
         if b"\n" in data:
             *lines, self.incoming = self.incoming.split(b"\n")
             for line in lines:
-                self._handle(json.loads(line.decode()))
+                self._handle(decode(bytes(line)))
         return bool(data)
 
     def _handle(self, message: Dict[str, Any]) -> None:
@@ -91,6 +86,8 @@ class Server:
         waiting = [job for job in self.jobs if job.calls[0].kind != CHANGE]
         limit = time.monotonic() + TIDY_LIMIT
         while waiting and time.monotonic() < limit:
-            for job in select.select(waiting, [], [], 0.5)[0]:
-                job.read()
+            stirred = ready([job.output for job in waiting], 0.5)
+            for job in waiting:
+                if job.output in stirred:
+                    job.read()
             waiting = [job for job in waiting if job.calls]

@@ -12,8 +12,6 @@ MODPROBE_LIMIT = 60
 
 @operation(READ)
 def identity(context: Context) -> Dict[str, Any]:
-    from importlib.util import find_spec
-
     uname = os.uname()
     return {
         "hostname": uname.nodename,
@@ -21,7 +19,7 @@ def identity(context: Context) -> Dict[str, Any]:
         "python": "{}.{}.{}".format(*sys.version_info),
         "uid": os.geteuid(),
         "cpus": os.sysconf("SC_NPROCESSORS_ONLN"),
-        "pyverbs": find_spec("pyverbs") is not None,
+        "pyverbs": any(finder.find_spec("pyverbs", None) for finder in sys.meta_path if hasattr(finder, "find_spec")),
         "byteorder": sys.byteorder,
         "time": time.time(),
     }
