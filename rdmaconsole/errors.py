@@ -1,5 +1,6 @@
 """The errors that rdmaconsole raises. Each message is written for the user."""
 
+import os
 from collections.abc import Iterable
 
 from rdmaconsole.model.finding import Finding
@@ -28,3 +29,10 @@ class Unreachable(RdmaconsoleError):
 
 class LoginRefused(Unreachable):
     """A key, a password or a host key was refused. Trying again unasked could get the account locked."""
+
+
+def internal_error(error: Exception) -> RdmaconsoleError:
+    """A fault of our own, in words. RDMACONSOLE_DEBUG lets it through instead."""
+    if os.environ.get("RDMACONSOLE_DEBUG"):
+        raise error
+    return RdmaconsoleError(f"internal error: {error!r}. Set RDMACONSOLE_DEBUG=1 for a traceback to report")

@@ -1,32 +1,29 @@
 """The hosts of one session, and running something on all of them at once."""
 
 import asyncio
-import resource
 import socket
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from copy import copy
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from rdmaconsole.collect import adapters
 from rdmaconsole.collect import snapshot as collect
-from rdmaconsole.errors import InputError, RdmaconsoleError, Unreachable
+from rdmaconsole.errors import InputError, RdmaconsoleError, Unreachable, internal_error
 from rdmaconsole.model.facts import Answer, Query
 from rdmaconsole.model.report import Report
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.plugin_registry import Registry
-from rdmaconsole.transport.bootstrap import Launcher
+from rdmaconsole.transport.access import Access
+from rdmaconsole.transport.dialer import Dialer
 from rdmaconsole.transport.hostlist import expand_hosts
 from rdmaconsole.transport.link import Link
-from rdmaconsole.transport.local import open_local
 from rdmaconsole.transport.prompts import AskSecret, Confirm, Prompts
 from rdmaconsole.transport.recording import RecordedLink, Sink
 from rdmaconsole.transport.replay import Recording
-
-if TYPE_CHECKING:
-    from rdmaconsole.transport.ssh import SshClient
 
 T = TypeVar("T")
 
@@ -35,7 +32,7 @@ class Host:
     """One host. It logs in on first use, and again on the next use after the link was lost."""
 
     def __init__(self, fleet: "Fleet", name: str, local: bool = False) -> None:
-        self.fleet, self.name, self.local = fleet, name, local
+        self.fleet, self.name, self.local = fleet, name, local or fleet.access.get(name, Access()).local
         self._opening: asyncio.Task[Link] | None = None
 
     async def link(self) -> Link:
@@ -87,18 +84,27 @@ class Fleet:
         replay: str | PathLike[str] | None = None,
         plugins: bool = True,
         ask_secret: AskSecret | None = None,
+        ssh_command: str | None = None,
+        python: str | None = None,
+        access: Mapping[str, Access] | None = None,
     ) -> None:
+        self.access = dict(access or {})
+        """How to reach hosts, by name. It may name more than the fleet holds."""
         self.read_only = read_only
         self.recording = Recording(Path(replay)) if replay else None
         self.recorder: Sink | None = None
         self.ask_secret = ask_secret
         self.confirm: Confirm | None = None
         """Asked whether to trust a new host key. With None, such a host is refused."""
-        self._prompts = Prompts(self._ask_secret, self._confirm)
-        self._ssh_config = Path(ssh_config) if ssh_config else None
-        self._ssh: SshClient | None = None
+        self.dialer = Dialer(
+            Prompts(self._ask_secret, self._confirm),
+            config_file=Path(ssh_config) if ssh_config else None,
+            ssh_command=ssh_command,
+            python=python,
+            sudo=sudo,
+            read_only=read_only,
+        )
         self._use_plugins = plugins
-        self._launcher = Launcher(sudo=sudo, read_only=read_only, prompts=self._prompts)
         self.hosts: dict[str, Host] = {}
         for name in expand_hosts([hosts] if isinstance(hosts, str) else hosts):
             self.add(name)
@@ -112,8 +118,7 @@ class Fleet:
 
     async def __aexit__(self, *_exception: object) -> None:
         await asyncio.gather(*(host.close() for host in self.hosts.values()))
-        if self._ssh:
-            await self._ssh.close()
+        await self.dialer.close()
 
     @cached_property
     def plugins(self) -> Registry:
@@ -145,8 +150,14 @@ class Fleet:
 
     async def drop(self, name: str) -> None:
         await self.hosts.pop(name).close()
-        if self._ssh:
-            self._ssh.forget(name)
+        self.dialer.forget(name)
+
+    def only(self, names: Iterable[str]) -> Self:
+        """Some of the hosts, on the same logins, for work that would otherwise go to all. Do not close it."""
+        some = copy(self)
+        some.plugins = self.plugins
+        some.hosts = {name: self.hosts[name] for name in names if name in self.hosts}
+        return some
 
     async def each(
         self, work: Callable[[Host], Awaitable[Report[T]]], hosts: Iterable[Host] | None = None
@@ -160,6 +171,8 @@ class Fleet:
                 raise
             except RdmaconsoleError as error:
                 return Report(errors=[error.as_problem(host.name)])
+            except collect.MALFORMED as error:
+                return Report(errors=[internal_error(error).as_problem(host.name)])
 
         report: Report[T] = Report()
         for part in await asyncio.gather(*map(attempt, list(self.hosts.values() if hosts is None else hosts))):
@@ -182,20 +195,8 @@ class Fleet:
         if self.recording:
             return self.recording.link(host.name)
         try:
-            if host.local:
-                return await open_local(host.name, self._launcher)
-            return await self._ssh_client().open(host.name, self._launcher)
+            return await self.dialer.open(host.name, self.access.get(host.name, Access()), local=host.local)
         except Unreachable as error:
             if self.recorder:
                 self.recorder.unreachable(host.name, str(error))
             raise
-
-    def _ssh_client(self) -> "SshClient":
-        if self._ssh is None:
-            from rdmaconsole.transport.ssh import SshClient
-
-            most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-            with suppress(ValueError, OSError):  # Each host needs a socket, and the usual soft limit is 1,024.
-                resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-            self._ssh = SshClient(self._ssh_config, self._prompts)
-        return self._ssh

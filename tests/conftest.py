@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -8,7 +9,7 @@ from tests.lab.harness import Lab, why_unavailable
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-LEFT_OUT = pytest.StashKey[str]()
+LEFT_OUT = pytest.StashKey[list[str]]()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -18,18 +19,28 @@ def pytest_collection_modifyitems(config, items):
         item.add_marker("lab")
         # Software iWARP now and then loses a new queue's first command, under nvme-cli too. Reruns are listed.
         item.add_marker(pytest.mark.flaky(reruns=1))
-    missing = why_unavailable() if real else None
-    if missing and os.environ.get("CI"):
-        raise pytest.UsageError(f"CI must run the real-kernel tests: {missing}")
-    if missing:
-        items[:] = [item for item in items if item not in real]
-        config.hook.pytest_deselected(items=real)
-        config.stash[LEFT_OUT] = f"Left out {len(real)} real-kernel tests (tests/lab), which need QEMU; {missing}"
+    if real and (missing := why_unavailable()):
+        leave_out(config, items, real, f"real-kernel tests (tests/lab), which need QEMU; {missing}")
+    for program in sorted({program for item in items for program in programs_for(item)}):
+        if not shutil.which(program):
+            leave_out(config, items, [item for item in items if program in programs_for(item)], f"that need {program}")
+
+
+def programs_for(item):
+    return [program for marker in item.iter_markers("needs") for program in marker.args]
+
+
+def leave_out(config, items, some, which):
+    if os.environ.get("CI"):
+        raise pytest.UsageError(f"CI must run all tests, also the {len(some)} {which}")
+    items[:] = [item for item in items if item not in some]
+    config.hook.pytest_deselected(items=some)
+    config.stash.setdefault(LEFT_OUT, []).append(f"Left out {len(some)} {which}")
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if LEFT_OUT in config.stash:
-        terminalreporter.write_line(config.stash[LEFT_OUT], yellow=True)
+    for line in config.stash.get(LEFT_OUT, []):
+        terminalreporter.write_line(line, yellow=True)
 
 
 @pytest.fixture(autouse=True)

@@ -1,33 +1,32 @@
 """The first code on a host. It makes the other modules importable from memory, so nothing is written."""
 
+import marshal
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Dict
+from typing import Any, Dict, Union
 
 PACKAGE = "rdmaconsole_agent"
 
 
 class MemoryImporter:
-    def __init__(self, sources: "Dict[str, str]") -> None:
-        self.sources = {PACKAGE + "." + name: text for name, text in sources.items()}
-        self.sources[PACKAGE] = ""
+    def __init__(self, modules: Dict[str, Union[str, bytes]]) -> None:
+        """Each module is source text, or marshalled code."""
+        self.modules = {PACKAGE + "." + name: module for name, module in modules.items()}
+        self.modules[PACKAGE] = ""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
-        if name not in self.sources:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name not in self.modules:
             return None
-        return ModuleSpec(name, self, is_package=name == PACKAGE)  # type: ignore[arg-type]
+        spec: Any = type(sys.__spec__)  # ModuleSpec, without the cost of importing importlib.
+        return spec(name, self, is_package=name == PACKAGE)
 
-    def create_module(self, spec: ModuleSpec) -> None:
+    def create_module(self, spec: object) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
-        exec(compile(self.sources[module.__name__], module.__name__, "exec"), module.__dict__)
+    def exec_module(self, module: Any) -> None:
+        code = self.modules[module.__name__]
+        exec(marshal.loads(code) if isinstance(code, bytes) else compile(code, module.__name__, "exec"), vars(module))
 
 
-def boot(sources: "Dict[str, str]", read_only: bool) -> None:
-    sys.meta_path.insert(0, MemoryImporter(sources))
+def boot(modules: Dict[str, Union[str, bytes]], read_only: bool) -> None:
+    sys.meta_path.insert(0, MemoryImporter(modules))
     __import__(PACKAGE + ".server", fromlist=["Server"]).Server(read_only).serve()

@@ -1,6 +1,5 @@
 """The `rdmaconsole` command: finds the subcommands, and turns every failure into a message and an exit code."""
 
-import os
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
@@ -31,7 +30,7 @@ for _module in iter_modules(commands.__path__):
 
 def _fail(error: Exception, arguments: list[str]) -> int:
     from rdmaconsole.cli import output
-    from rdmaconsole.errors import InputError, RdmaconsoleError
+    from rdmaconsole.errors import InputError, RdmaconsoleError, internal_error
     from rdmaconsole.model.report import Report
 
     if isinstance(error, click.ClickException):
@@ -39,9 +38,7 @@ def _fail(error: Exception, arguments: list[str]) -> int:
         hint = f" See `{context.command_path} --help`." if context and "--help" not in error.format_message() else ""
         error = InputError(error.format_message() + hint)
     elif not isinstance(error, RdmaconsoleError):
-        if os.environ.get("RDMACONSOLE_DEBUG"):
-            raise error
-        error = RdmaconsoleError(f"internal error: {error!r}. Set RDMACONSOLE_DEBUG=1 for a traceback to report")
+        error = internal_error(error)
     report: Report[object] = Report(errors=[error.as_problem(None)])
     if "--json" in arguments:
         output.print_json(report)

@@ -14,6 +14,8 @@ class Options(SimpleNamespace):
     hosts: tuple[str, ...]
     inventory: str | None = None
     ssh_config: str | None
+    ssh_command: str | None = None
+    python: str | None = None
     sudo: bool
     read_only: bool
     replay: str | None
@@ -28,6 +30,8 @@ _OPTIONS = (
     click.option("-H", "--hosts", multiple=True, metavar="LIST", help="Hosts, such as a,user@b,node[01-64]."),
     click.option("--inventory", type=_FILE, help="A fabric file: all its hosts, or those that -H @GROUP picks."),
     click.option("--ssh-config", type=_FILE, help="Use this file in place of ~/.ssh/config."),
+    click.option("--ssh-command", metavar="COMMAND", help="Log in with this program, such as ssh."),
+    click.option("--python", metavar="PATH", help="The Python to use on the hosts."),
     click.option("--sudo", is_flag=True, help="Run the agent through sudo."),
     click.option("--read-only", is_flag=True, help="Refuse every change; reading, tracing and probes work."),
     click.option("--replay", type=_FILE, help="Read a recording in place of live hosts."),

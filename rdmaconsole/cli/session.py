@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from rdmaconsole.cli import PipeClosed, output
+from rdmaconsole.cli.login_bar import hide_logins, show_logins
 from rdmaconsole.cli.options import Options
 from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Fleet
@@ -34,6 +35,7 @@ async def prompt(ask: Callable[[], T]) -> T:
         except click.Abort as abort:
             answer.set_exception(abort)
 
+    hide_logins()
     threading.Thread(target=wait, daemon=True).start()
     return await asyncio.wrap_future(answer)
 
@@ -54,12 +56,15 @@ def fleet_of(options: Options, hosts: Sequence[str], *, from_file: bool = True) 
     fleet = Fleet(
         hosts,
         ssh_config=options.ssh_config,
+        ssh_command=options.ssh_command,
+        python=options.python,
         sudo=options.sudo,
         read_only=options.read_only,
         replay=options.replay,
         plugins=not options.no_plugins,
         ask_secret=_ask_secret,
     )
+    show_logins(fleet)
     # `export` with no host writes this machine's name, and reading that file must not need SSH to itself.
     if from_file and not options.ssh_config and (own := fleet.hosts.get(socket.gethostname())):
         own.local = True

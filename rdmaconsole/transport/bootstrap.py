@@ -3,13 +3,12 @@
 import asyncio
 import re
 import shlex
-import zlib
+import sys
 from collections.abc import Awaitable, Callable
-from functools import cache
-from importlib.resources import files
 
-from rdmaconsole.errors import LoginRefused, Unreachable
+from rdmaconsole.errors import InputError, LoginRefused, Unreachable
 from rdmaconsole.transport.channel import Channel, Process
+from rdmaconsole.transport.payload import payload
 from rdmaconsole.transport.prompts import Prompts
 
 Spawn = Callable[[str], Awaitable[Process]]
@@ -23,22 +22,33 @@ OLDEST_PYTHON = 0x03060000
 
 # Each marker is printed in two halves, so that an echo of the command is not taken for it.
 _LOADER = (
-    "import sys,zlib;print(sys.argv[1]+str(sys.hexversion));sys.stdout.flush();i=sys.stdin.buffer;"
-    "exec(zlib.decompress(i.read(int(i.readline()))))"
+    "import marshal,sys,zlib;v=sys.hexversion;print(sys.argv[1]+str(v)+str(v>>24>2 and sys.implementation.cache_tag));"
+    "sys.stdout.flush();i=sys.stdin.buffer;m,r=marshal.loads(zlib.decompress(i.read(int(i.readline()))));"
+    "b=m[sys.argv[2]];exec(b if type(b) is str else marshal.loads(b));boot(m,r)"
 )
-_MARKER = re.compile(rb"rdmaconsole-(?:ready(\d+)\r?\n|(no-python)|(password)%)|(\{\"hello\":true\}\n)")
+_MARKER = re.compile(
+    rb"rdmaconsole-(?:ready(\d{1,12})([a-zA-Z][\w-]*)?\r?\n|(no-python)|(password)%)|(\{\"hello\":true\}\n)"
+)
 
 
 class _NeedsPassword(LoginRefused):
     pass
 
 
-@cache
-def _payload(read_only: bool) -> bytes:
-    modules = (module for module in files("rdmaconsole.agent").iterdir() if module.name.endswith(".py"))
-    sources = {module.name.removesuffix(".py"): module.read_text("utf-8") for module in modules}
-    code = zlib.compress(f"{sources.pop('boot')}\nboot({sources!a}, {read_only})".encode())
-    return b"%d\n%s" % (len(code), code)
+def last_words(said: bytes) -> str:
+    return " ".join(said.decode(errors="replace").strip().splitlines()[-2:])[-300:]
+
+
+def check_python(python: str) -> str:
+    if not re.fullmatch(r"[\w/.][\w/.+@:, -]*", python):
+        raise InputError(f"{python!r} is not the name or path of a Python interpreter")
+    return python
+
+
+def _runs_our_code(version: int, kind: bytes | None) -> bool:
+    """Bytecode holds from the first final release of a CPython version to its last."""
+    final = all(number & 0xF0 == 0xF0 for number in (version, sys.hexversion))
+    return final and kind == str(sys.implementation.cache_tag).encode()
 
 
 def _command(prefix: str, pythons: tuple[str, ...]) -> str:
@@ -46,20 +56,22 @@ def _command(prefix: str, pythons: tuple[str, ...]) -> str:
     candidates = " ".join(f'"{python}"' for python in pythons)
     script = (
         f'exec 2>&1; m=rdmaconsole; for p in {candidates}; do p=$(command -v "$p") && '
-        f'exec {prefix}"$p" -I -B -c "{_LOADER}" $m-ready; done; echo $m-no-python'
+        f'exec {prefix}"$p" -I -B -c "{_LOADER}" $m-ready boot; done; echo $m-no-python'
     )
     return f"/bin/sh -c {shlex.quote(script)}"
 
 
 class Launcher:
-    """Starts agents."""
+    """Starts an agent. With `python` None, it looks for one."""
 
-    def __init__(self, *, sudo: bool, read_only: bool, prompts: Prompts) -> None:
+    def __init__(self, *, sudo: bool, python: str | None, read_only: bool, prompts: Prompts) -> None:
+        self._python = python and check_python(python)
         self._sudo = sudo
         self._read_only = read_only
         self._prompts = prompts
 
     async def start(self, host: str, spawn: Spawn, pythons: tuple[str, ...] = PYTHONS) -> Channel:
+        pythons = (self._python,) if self._python else pythons
         try:
             return await self._attempt(spawn, _command("env LC_ALL=C sudo -n -- " if self._sudo else "", pythons))
         except _NeedsPassword as error:
@@ -74,8 +86,8 @@ class Launcher:
     async def _attempt(self, spawn: Spawn, command: str, password: str | None = None) -> Channel:
         process = None
         try:
+            process = await spawn(command)
             async with asyncio.timeout(START_LIMIT):
-                process = await spawn(command)
                 await self._handshake(process, password)
         except BaseException as error:
             if process:
@@ -95,21 +107,22 @@ class Launcher:
                 raise Unreachable("the login shell prints without end")
             while marker := _MARKER.search(said):
                 said = said[marker.end() :]
-                version, no_python, prompt, hello = marker.groups()
+                version, kind, no_python, prompt, hello = marker.groups()
                 if hello:
                     return
+                if no_python and self._python:
+                    raise Unreachable(f"the Python that was named, {self._python}, is not found on the host")
                 if no_python:
-                    raise Unreachable("no Python found on the host; it needs python3, 3.6 or later")
+                    raise Unreachable("no Python found on the host; it needs python3, 3.6 or later (see --python)")
                 if prompt:
                     if password is None:
                         raise _NeedsPassword("sudo refused the password")
                     process.write(password.encode() + b"\n")
                     password = None
-                elif int(version[:12]) < OLDEST_PYTHON:
+                elif int(version) < OLDEST_PYTHON:
                     raise Unreachable("the host's Python is too old; it needs 3.6 or later")
                 else:
-                    process.write(_payload(self._read_only))
-        last_words = " ".join(said.decode(errors="replace").strip().splitlines()[-2:])[-300:]
-        if "password is required" in last_words:
+                    process.write(payload(self._read_only, compiled=_runs_our_code(int(version), kind)))
+        if "password is required" in last_words(said):
             raise _NeedsPassword("sudo wants a password: run from a terminal to type it, or allow NOPASSWD")
-        raise Unreachable(f"the agent did not start: {last_words or 'the shell ended without a word'}")
+        raise Unreachable(f"the agent did not start: {last_words(said) or 'the shell ended without a word'}")

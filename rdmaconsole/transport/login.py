@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import asyncssh
 from asyncssh.config import SSHClientConfig
 
 from rdmaconsole.errors import LoginRefused, Unreachable
+from rdmaconsole.transport.access import Access
+from rdmaconsole.transport.gates import Gates
 from rdmaconsole.transport.known_hosts import KeyCheck
 from rdmaconsole.transport.prompts import Prompts
 
@@ -43,13 +44,12 @@ class _Observer(asyncssh.SSHClient):
 
 
 class Login:
-    def __init__(self, destination: str, config_file: Path | None) -> None:
-        """`destination` is `[user@]host[:port]`."""
-        self._destination, self._config_file = destination, config_file
+    def __init__(self, access: Access, config_file: Path | None) -> None:
+        self._access, self._config_file = access, config_file
+        user, self._name, port = access.user, str(access.address), access.port
         defaults = (Path.home() / ".ssh" / "config", Path("/etc/ssh/ssh_config"))
         self._paths = [config_file] if config_file else [path for path in defaults if os.access(path, os.R_OK)]
         try:
-            user, self._name, port = _split(destination)
             self.config: Any = SSHClientConfig.load(
                 None, self._paths, False, False, False, getpass.getuser(), user or (), self._name, port or ()
             )
@@ -60,11 +60,12 @@ class Login:
         self.server = f"{self.config.get('Hostname', self._name)} port {port or self.config.get('Port', 22)}"
         self._seen = _Observer()
 
-    async def run(
-        self, tunnel: Connection | None, check: KeyCheck, prompts: Prompts, gate: asyncio.Semaphore
-    ) -> Connection:
+    async def run(self, tunnel: Connection | None, check: KeyCheck, prompts: Prompts, gates: Gates) -> Connection:
+        # A ProxyCommand most often logs in to a bastion anew for each host, and which one we cannot tell.
+        server = "proxy" if self.config.get("ProxyCommand") and not tunnel else (tunnel, self.server)
+
         async def attempt(**credentials: Any) -> Connection:
-            async with gate:
+            async with gates.turn(server):
                 return await self._attempt(check, tunnel=tunnel, **credentials)
 
         with suppress(asyncssh.PermissionDenied):
@@ -107,7 +108,8 @@ class Login:
 
     def _key_files(self) -> Any:
         """The IdentityFiles that exist: ssh passes over a missing one, where asyncssh gives up."""
-        named = [Path(name).expanduser() for name in self.config.get("IdentityFile") or ()]
+        names = (self._access.key_file, *(self.config.get("IdentityFile") or ()))
+        named = [Path(name).expanduser() for name in names if name]
         present = [path for path in named if os.access(path, os.R_OK)]
         if named and not present:
             return None if self.config.get("IdentitiesOnly") else []
@@ -135,23 +137,13 @@ class Login:
             raise
         except asyncssh.Error as error:
             if isinstance(error, asyncssh.HostKeyNotVerifiable) or (check.had_entry and "host key" in error.reason):
-                option = ["-F", str(self._config_file)] if self._config_file else []
-                raise check.refusal(shlex.join(["ssh", *option, self._destination])) from None
+                raise check.refusal(shlex.join(["ssh", *self._access.ssh_words(self._config_file)])) from None
             raise Unreachable(f"SSH to {self.server} failed: {error.reason}") from None
         except socket.gaierror as error:
             raise Unreachable(f"cannot resolve the name {self.server.split()[0]}: {error.strerror}") from None
         except (OSError, ValueError) as error:
             code = isinstance(error, OSError) and not error.filename and error.errno
             raise Unreachable(f"cannot connect to {self.server}: {os.strerror(code) if code else error}") from None
-
-
-def _split(destination: str) -> tuple[str, str, int | None]:
-    user, _, host = destination.removeprefix("ssh://").rpartition("@")
-    port = None
-    if host.count(":") == 1 or host.startswith("["):
-        port = urlsplit(f"//{host}").port
-        host = (host.rpartition(":")[0] if port else host).strip("[]")
-    return user, host, port
 
 
 def _is_encrypted(path: Path) -> bool:

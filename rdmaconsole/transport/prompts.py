@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
 
 AskSecret = Callable[[str], Awaitable[str | None]]
 """Shows a prompt, and gives what the user typed, or None."""
 Confirm = Callable[[str], Awaitable[bool]]
+
+T = TypeVar("T")
 
 TRIES = 3
 
@@ -36,6 +39,23 @@ class Prompts:
                 return
             tried.add(answer)
             yield answer
+
+    async def once(self, prompt: str) -> str | None:
+        """An answer that is good for one use."""
+        async with self._turn:
+            return await self._ask_secret(prompt)
+
+    async def within(self, seconds: float, work: Awaitable[T]) -> T:
+        """Wait for work that may itself wait for the user, whose time does not count."""
+        task = asyncio.ensure_future(work)
+        try:
+            while seconds > 0:
+                if (await asyncio.wait([task], timeout=min(seconds, 1)))[0]:
+                    return task.result()
+                seconds -= not self._turn.locked()
+            raise TimeoutError
+        finally:
+            task.cancel()
 
     async def agreed(self, question: str) -> bool:
         async with self._turn:

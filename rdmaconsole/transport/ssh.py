@@ -2,13 +2,14 @@
 
 import asyncio
 import warnings
-from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
 from rdmaconsole.errors import Unreachable
-from rdmaconsole.transport.bootstrap import Launcher
+from rdmaconsole.transport.access import Access
+from rdmaconsole.transport.bootstrap import START_LIMIT, Launcher
 from rdmaconsole.transport.channel import Channel
+from rdmaconsole.transport.gates import Gates
 from rdmaconsole.transport.prompts import Prompts
 
 with warnings.catch_warnings():
@@ -18,8 +19,6 @@ with warnings.catch_warnings():
     from rdmaconsole.transport.known_hosts import KeyCheck, KnownHosts, files_named_in
     from rdmaconsole.transport.login import Connection, Login
 
-# sshd drops logins at random once ten are pending (MaxStartups).
-LOGINS_PER_SERVER = 8
 JUMP_LIMIT = 8
 
 
@@ -30,9 +29,10 @@ class SshProcess:
     @classmethod
     async def spawn(cls, connection: Connection, command: str) -> "SshProcess":
         try:
-            return cls(
-                await connection.create_process(command, encoding=None, request_pty=False, stderr=asyncssh.DEVNULL)
-            )
+            async with asyncio.timeout(START_LIMIT):
+                return cls(
+                    await connection.create_process(command, encoding=None, request_pty=False, stderr=asyncssh.DEVNULL)
+                )
         except asyncssh.Error as error:
             raise Unreachable(f"logged in, but the host refused to run a command: {error.reason}") from None
 
@@ -61,11 +61,11 @@ class SshClient:
         self._known_hosts = cache(KnownHosts)
         self._jumps: dict[object, asyncio.Task[Connection]] = {}
         self._connections: dict[object, Connection] = {}
-        self._gates: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(LOGINS_PER_SERVER))
+        self._gates = Gates()
 
-    async def open(self, host: str, launcher: Launcher) -> Channel:
+    async def open(self, host: str, access: Access, launcher: Launcher) -> Channel:
         self.forget(host)
-        connection = self._connections[host] = await self._login(host, None, 0)
+        connection = self._connections[host] = await self._login(access.of(host), None, 0)
         return await launcher.start(host, partial(SshProcess.spawn, connection))
 
     def forget(self, host: str) -> None:
@@ -86,7 +86,8 @@ class SshClient:
 
         async def login() -> Connection:
             try:
-                connection = self._connections[key] = await self._login(hops[-1], hops[:-1] or None, depth + 1)
+                connection = await self._login(Access().of(hops[-1]), hops[:-1] or None, depth + 1)
+                self._connections[key] = connection
             except Unreachable as error:
                 raise (error if depth else type(error)(f"jump host {','.join(hops)}: {error}")) from None
             return connection
@@ -98,10 +99,10 @@ class SshClient:
             task = self._jumps[key] = asyncio.create_task(login())
         return await asyncio.shield(task)
 
-    async def _login(self, destination: str, hops: tuple[str, ...] | None, depth: int) -> Connection:
-        login = Login(destination, self._config_file)
+    async def _login(self, access: Access, hops: tuple[str, ...] | None, depth: int) -> Connection:
+        login = Login(access, self._config_file)
         if hops is None:
-            hops = tuple(hop for hop in (login.config.get("ProxyJump") or "").split(",") if hop)
+            hops = tuple(hop for hop in (access.jump or login.config.get("ProxyJump") or "").split(",") if hop)
         tunnel = await self._jump(hops, depth) if hops else None
         check = KeyCheck(self._known_hosts(files_named_in(login.config)))
-        return await login.run(tunnel, check, self._prompts, self._gates[hops, login.server])
+        return await login.run(tunnel, check, self._prompts, self._gates)

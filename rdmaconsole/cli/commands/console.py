@@ -34,6 +34,7 @@ def open_console(options: Options, *, demo: bool = False) -> None:
 
     async def session() -> None:
         async with make_fleet(options) as fleet:
+            fleet.dialer.on_progress = None  # The first screen shows the logins.
             app = ConsoleApp(fleet, session=_session_words(options), demo=demo)
             await app.run_async()
         if app.failure:

@@ -1,0 +1,22 @@
+"""How many logins run at once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+# sshd drops logins at random once ten are pending (MaxStartups).
+LOGINS_PER_SERVER = 8
+# More would only wait for the console's one core, with their time limits running.
+LOGINS_AT_ONCE = 64
+
+
+class Gates:
+    def __init__(self) -> None:
+        self._all = asyncio.Semaphore(LOGINS_AT_ONCE)
+        self._servers: dict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(LOGINS_PER_SERVER))
+
+    @asynccontextmanager
+    async def turn(self, server: object) -> AsyncIterator[None]:
+        async with self._servers[server], self._all:
+            yield

@@ -1,0 +1,61 @@
+"""The agent, packed for one host's Python. Compiling it and importing `typing` would be most of its start there."""
+
+import ast
+import marshal
+import zlib
+from functools import cache
+from importlib.resources import files
+
+
+class _WithoutTypes(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> ast.AST | None:
+        return node if isinstance(node, ast.expr) else super().visit(node)
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        imports = [line for line in node.body if isinstance(line, ast.ImportFrom) and line.module == "typing"]
+        types = {alias.name for line in imports for alias in line.names}
+
+        def is_alias(line: ast.stmt) -> bool:
+            parts = ast.walk(line.value) if isinstance(line, ast.Assign) else ()
+            return any(isinstance(part, ast.Name) and part.id in types for part in parts)
+
+        node.body = [line for line in node.body if line not in imports and not is_alias(line)]
+        return self.generic_visit(node)
+
+    def visit_If(self, node: ast.If) -> ast.AST | None:
+        for_mypy = isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
+        return None if for_mypy else self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = None
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        return ast.copy_location(ast.Assign([node.target], node.value) if node.value else ast.Pass(), node)
+
+
+def modules() -> dict[str, ast.Module]:
+    trees = {
+        file.name.removesuffix(".py"): ast.parse(file.read_bytes())
+        for file in files("rdmaconsole.agent").iterdir()
+        if file.name.endswith(".py")
+    }
+    for tree in trees.values():
+        _WithoutTypes().visit(tree)
+    return trees
+
+
+@cache
+def payload(read_only: bool, *, compiled: bool) -> bytes:
+    """Its length on a line, then the agent. Only a Python of the console's own kind can run it compiled."""
+    code = {
+        name: marshal.dumps(compile(tree, name, "exec", optimize=2)) if compiled else ast.unparse(tree)
+        for name, tree in modules().items()
+    }
+    # Marshal's version 2 is read by every Python 3.
+    packed = zlib.compress(marshal.dumps((code, read_only), 2), 1)
+    return b"%d\n%s" % (len(packed), packed)

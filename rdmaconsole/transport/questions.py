@@ -1,0 +1,59 @@
+"""What the system's ssh asks during one login, brought to the console's own prompts through SSH_ASKPASS."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from importlib.resources import files
+from tempfile import TemporaryDirectory
+
+from rdmaconsole.model.base import printable
+from rdmaconsole.transport.prompts import Prompts
+
+QUESTION_LIMIT = 4096
+# ssh's own questions, whose answers fit other hosts too. Anything else may be a code that is good for one login.
+_REUSABLE = re.compile(r"Enter passphrase for key '(.*)':|(\S+)@\S+'s password:")
+
+
+class Questions:
+    def __init__(self, prompts: Prompts, on_declined: Callable[[], None]) -> None:
+        """`on_declined` must end the login: ssh would go on with empty passwords, and get the account locked."""
+        self._prompts, self._on_declined = prompts, on_declined
+        self._answers: dict[str, AsyncIterator[str]] = {}
+        self.declined: str | None = None
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[dict[str, str]]:
+        """Gives the environment for ssh."""
+        with TemporaryDirectory(prefix="rdmaconsole-") as folder:
+            path = os.path.join(folder, "askpass")
+            with closing(await asyncio.start_unix_server(self._serve, path)):
+                yield {
+                    "DISPLAY": "none",  # Before OpenSSH 8.4, it takes a display to make ssh ask this way.
+                    **os.environ,
+                    "SSH_ASKPASS": str(files(__package__) / "askpass"),
+                    "SSH_ASKPASS_REQUIRE": "force",
+                    "RDMACONSOLE_ASKPASS_PYTHON": sys.executable,
+                    "RDMACONSOLE_ASKPASS_SOCKET": path,
+                }
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            said = (await reader.read(QUESTION_LIMIT)).decode(errors="replace")
+            question = printable(" ".join(said.split()))
+            if answer := await self._answer(question):
+                writer.write(answer.encode() + b"\n")
+            else:
+                self.declined = question
+                self._on_declined()
+
+    async def _answer(self, question: str) -> str | None:
+        if "(yes/no" in question:
+            return "yes" if await self._prompts.agreed(question) else None
+        prompt = question.removesuffix(":")
+        if match := _REUSABLE.fullmatch(question):
+            answers = self._answers.setdefault(question, self._prompts.secrets(match[1] or match[2], prompt))
+            return await anext(answers, None)
+        return await self._prompts.once(prompt)
