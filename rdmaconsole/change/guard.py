@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from rdmaconsole.change.execute import LAST_PATH
 from rdmaconsole.change.planner import Move, Reach
-from rdmaconsole.change.rules import USABLE_ANA_STATES
 from rdmaconsole.collect import storage, tcp
 from rdmaconsole.collect.answers import require
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Host
 from rdmaconsole.model.address import split_endpoint
 from rdmaconsole.model.base import Record
-from rdmaconsole.model.initiator import Connection, Disk
+from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.plan import Operation
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.storage import Storage
@@ -57,10 +56,6 @@ async def witnesses(hosts: Iterable[Host]) -> list[Witness]:
     return [found for found in await asyncio.gather(*map(ask, hosts)) if found]
 
 
-def _carries_io(connection: Connection, disk: Disk) -> bool:
-    return connection.state == "live" and disk.ana_state in (None, *USABLE_ANA_STATES)
-
-
 class Paths:
     """One initiator's paths to its disks, as steps take them away."""
 
@@ -69,7 +64,7 @@ class Paths:
         self._left: dict[str, set[str]] = defaultdict(set)
         for connection in connections:
             for disk in connection.namespaces:
-                if _carries_io(connection, disk):
+                if connection.carries_io(disk):
                     self._left[disk.device].add(connection.controller)
 
     def take(self, connection: Connection, nsid: int | None = None) -> Iterator[str]:

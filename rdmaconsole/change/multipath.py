@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from rdmaconsole import inventory
 from rdmaconsole.change import tuning
-from rdmaconsole.change.rules import USABLE_ANA_STATES
 from rdmaconsole.collect.answers import require
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.base import Record
-from rdmaconsole.model.initiator import Connection
+from rdmaconsole.model.initiator import Connection, Disk
 from rdmaconsole.model.plan import Plan
 from rdmaconsole.model.report import Report
 
@@ -41,9 +40,9 @@ class MultipathDisk(Record, frozen=True, kw_only=True):
     paths: tuple[DiskPath, ...]
 
 
-def _path(connection: Connection, ana_state: str | None) -> DiskPath:
+def _path(connection: Connection, disk: Disk | None) -> DiskPath:
     same = ("controller", "transport", "traddr", "trsvcid", "host_traddr", "state")
-    usable = connection.state == "live" and ana_state in (None, *USABLE_ANA_STATES)
+    ana_state, usable = disk.ana_state if disk else None, connection.carries_io(disk)
     return DiskPath(**{name: getattr(connection, name) for name in same}, ana_state=ana_state, usable=usable)
 
 
@@ -56,7 +55,7 @@ def by_disk(connections: Iterable[Connection]) -> list[MultipathDisk]:
     for (host, nqn, _), members in groups.items():
         first, disk = members[0]
         facts = {name: getattr(disk, name, None) for name in ("nsid", "device", "stable_path", "wwid", "size")}
-        paths = tuple(_path(connection, own.ana_state if own else None) for connection, own in members)
+        paths = tuple(_path(connection, own) for connection, own in members)
         found.append(
             MultipathDisk(host=host, nqn=nqn, subsystem=first.subsystem, iopolicy=first.iopolicy, paths=paths, **facts)
         )

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from rdmaconsole.change import moves
 from rdmaconsole.change.layout import Path, Value, built_in_child, is_built_in, kind_of, layout, pointee
-from rdmaconsole.change.rules import DEFAULTS, USABLE_ANA_STATES, Write, differences, write_rule
+from rdmaconsole.change.rules import DEFAULTS, Write, differences, write_rule
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.plan import Action, Operation
-from rdmaconsole.model.target import Target
+from rdmaconsole.model.target import USABLE_ANA_STATES, Target
 
 Effect = Literal["drop", "disk", "reconnect"]
 """The controllers are deleted; they stay and lose a disk; or they work on until they next reconnect."""

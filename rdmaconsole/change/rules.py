@@ -55,7 +55,6 @@ DEFAULTS = {
     "dhchap_dhgroup": "null",
     "discovery_nqn": "nqn.2014-08.org.nvmexpress.discovery",
 }
-USABLE_ANA_STATES = ("optimized", "non-optimized")
 
 _TEXT = ("attr_serial", "attr_model", "attr_firmware", "device_path", "addr_traddr")
 _SIZES = ("param_inline_data_size", "param_max_queue_size")

@@ -3,6 +3,7 @@
 from rdmaconsole.model.address import endpoint, same_address
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.secret import Secret
+from rdmaconsole.model.target import USABLE_ANA_STATES
 
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 DEFAULT_TRSVCID = "4420"
@@ -93,6 +94,10 @@ class Connection(Record, frozen=True, kw_only=True):
     @property
     def is_going(self) -> bool:
         return (self.state or "").startswith(("deleting", "dead"))
+
+    def carries_io(self, disk: Disk | None) -> bool:
+        """Whether the kernel would send I/O for one of its disks this way. With no disk, whether it is live."""
+        return self.state == "live" and (disk is None or disk.ana_state in (None, *USABLE_ANA_STATES))
 
     def matches(self, options: ConnectOptions) -> bool:
         """Whether this is the connection that `options` ask for. Old kernels do not show the identity."""
