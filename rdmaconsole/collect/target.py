@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rdmaconsole.collect import drains
 from rdmaconsole.collect.answers import Gap, tree_of
 from rdmaconsole.model.facts import Query, Tree
 from rdmaconsole.model.secret import Secret
@@ -12,7 +13,7 @@ _UNSET_PATH = "(null)"
 
 
 def queries() -> list[Query]:
-    return [Query("nvmet", "configfs.tree", {"root": NVMET})]
+    return [Query("nvmet", "configfs.tree", {"root": NVMET}), *drains.QUERIES]
 
 
 def _namespace(nsid: int, tree: Tree) -> Namespace:

@@ -1,0 +1,104 @@
+"""The target's note of its drained ports. Resume acts on other hosts by it, so nothing in it is taken on trust."""
+
+import re
+
+import msgspec
+
+from rdmaconsole import validate
+from rdmaconsole.collect.answers import Gap, value_of
+from rdmaconsole.errors import InputError
+from rdmaconsole.model.base import Record
+from rdmaconsole.model.drain import NOTE_PATH, NOTE_VERSION, Drain
+from rdmaconsole.model.facts import Query
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import ANA_STATES
+
+FACT = "drain_note"
+QUERIES = (Query(FACT, "saved_files.read", {"paths": [NOTE_PATH]}),)
+_MOST_ANA_GROUPS = 128
+_LATEST = 1 << 35
+
+
+class NoteFile(Record, frozen=True):
+    version: int
+    drains: tuple[Drain, ...]
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _File(msgspec.Struct):
+    content: str = ""
+    error: str | None = None
+
+
+def _check(drain: Drain) -> None:
+    port = drain.port
+    validate.address(port.traddr)
+    validate.service(port.trsvcid)
+    wrong = {
+        "port": port.trtype != "rdma" or port.adrfam not in ("ipv4", "ipv6") or not 0 <= port.id < 1 << 16,
+        "time": not 0 <= drain.time < _LATEST,
+        "subsystem": any(validate.subsystem_nqn(nqn) != nqn for nqn in port.subsystems),
+        "ANA state": any(n < 1 or n > _MOST_ANA_GROUPS or s not in ANA_STATES for n, s in port.ana_groups.items()),
+        "port attribute": any(not re.fullmatch(r"(addr|param)_\w+", name) for name in port.attrs),
+        "referral": bool(port.referrals),
+        "path": any(
+            validate.connect_options(options).nqn not in port.subsystems
+            or not port.serves(options.traddr, options.trsvcid)
+            for options in (path.options for path in drain.paths)
+        ),
+    }
+    if what := next((what for what, is_wrong in wrong.items() if is_wrong), None):
+        raise InputError(f"it has an impossible {what} for {port.endpoint}")
+
+
+def parse(data: bytes) -> tuple[Drain, ...]:
+    try:
+        text = data.decode("utf-8-sig")
+        version = msgspec.json.decode(text, type=_Version).version
+        if version != NOTE_VERSION:
+            raise Gap(f"it has format version {version}, and this rdmaconsole reads {NOTE_VERSION}")
+        drains = msgspec.json.decode(text, type=NoteFile).drains
+        for drain in drains:
+            _check(drain)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError, InputError) as error:
+        raise Gap(f"it is damaged: {error}") from None
+    return drains
+
+
+def content(snapshot: Snapshot) -> bytes | None:
+    """None where there is no note. Raises Gap where that is not known."""
+    if FACT not in snapshot.facts:
+        raise Gap("it was not read")
+    try:
+        file = msgspec.convert(value_of(snapshot.facts, FACT), dict[str, _File | None])[NOTE_PATH]
+        if file and file.error:
+            raise Gap(file.error)
+        return file.content.encode("latin-1") if file else None
+    except (msgspec.MsgspecError, LookupError, UnicodeError):
+        raise Gap("the host's answer makes no sense") from None
+
+
+def entries(snapshot: Snapshot) -> tuple[Drain, ...]:
+    """All of the note, with the ports that are back and still lack paths. Raises Gap."""
+    data = content(snapshot)
+    return () if data is None else parse(data)
+
+
+def why_unknown(snapshot: Snapshot) -> str | None:
+    """Why `drains_of` cannot tell, as with a damaged note or an old recording."""
+    try:
+        entries(snapshot)
+    except Gap as gap:
+        return f"the note of drained ports, {NOTE_PATH}, cannot be used: {gap}"
+    return None
+
+
+def drains_of(snapshot: Snapshot) -> list[Drain]:
+    """The ports that were drained and not resumed. One may listen all the same, as after a reboot."""
+    try:
+        return [drain for drain in entries(snapshot) if not drain.resumed]
+    except Gap:
+        return []
