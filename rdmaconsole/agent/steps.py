@@ -6,7 +6,7 @@ import os
 import time
 from typing import Any, Callable, Dict, List, Optional
 
-from . import controllers, fabrics, files, saved_files, system
+from . import controllers, fabrics, files, maintenance, saved_files, system
 from .kmsg import KernelLog
 from .operation import CHANGE, Context, Refusal, describe, operation
 
@@ -73,6 +73,7 @@ ACTIONS: Dict[str, Callable[..., Any]] = {
     "create_file": _create_file,
     "replace_file": saved_files.replace,
     "call": lambda function: function(),
+    "remove_if_empty": maintenance.remove_if_empty,
     "modprobe": system.load_module,
     "mount": _mount,
     "connect": fabrics.connect,
