@@ -22,9 +22,9 @@ class _WithoutTypes(ast.NodeTransformer):
         node.body = [line for line in node.body if line not in imports and not is_alias(line)]
         return self.generic_visit(node)
 
-    def visit_If(self, node: ast.If) -> ast.AST | None:
-        for_mypy = isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING"
-        return None if for_mypy else self.generic_visit(node)
+    def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
+        self.generic_visit(node)
+        return node.orelse if isinstance(node.test, ast.Name) and node.test.id == "TYPE_CHECKING" else node
 
     def visit_arg(self, node: ast.arg) -> ast.AST:
         node.annotation = None
