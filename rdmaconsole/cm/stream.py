@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from rdmaconsole.cm.attempts import Attempts
 from rdmaconsole.cm.filters import Filter
 from rdmaconsole.cm.timeline import PATIENCE_SECONDS, Timeline
-from rdmaconsole.cm.tracker import Tracker
+from rdmaconsole.cm.tracker import Pace, Tracker
 from rdmaconsole.collect import trace
 from rdmaconsole.collect.snapshot import MALFORMED
 from rdmaconsole.errors import RdmaconsoleError, Unreachable
@@ -40,6 +40,8 @@ LOGIN_GRACE_SECONDS, START_GRACE_SECONDS = 5.0, 45.0
 """Once a host is being watched, how long `ready` waits for one that has not logged in, and for one that has."""
 SILENCE_SECONDS = 90.0
 QUEUED_BATCHES = 8
+QUEUED_EVENTS = 20_000
+"""With many hosts, a limit on batches alone would let millions of events wait."""
 CLOSELY_WATCHED = 16
 """Up to this many hosts, an idle one ticks often, and the others' events wait for its tick."""
 RARE_TICK_SECONDS, IDLE_LAG_SECONDS = 5.0, 1.0
@@ -49,8 +51,11 @@ RARE_TICK_SECONDS, IDLE_LAG_SECONDS = 5.0, 1.0
 class Stream:
     """Hosts can be added and dropped while `batches` runs. It ends after `stop`, or with a recording."""
 
-    def __init__(self, fleet: Fleet, extras: Extras | None = None, hosts: Iterable[Host] = ()) -> None:
-        self._extras = extras or Extras()
+    def __init__(
+        self, fleet: Fleet, extras: Extras | None = None, hosts: Iterable[Host] = (), *, pace: Pace | None = None
+    ) -> None:
+        """`pace` is awaited between the pieces of a long batch, for a caller that has more urgent work."""
+        self._extras, self._pace = extras or Extras(), pace
         self.replaying = fleet.recording
         self._timeline = Timeline()
         self._serials = itertools.count(1)
@@ -61,7 +66,7 @@ class Stream:
         self._rarely_ticking: set[str] = set()
         self._out: list[Event] = []
         self._room = asyncio.Event()
-        self._queued = 0
+        self._queued = self._queued_events = 0
         self._stopping = False
         self._replay_to = inf
         self.now = 0.0
@@ -121,7 +126,8 @@ class Stream:
                 async for events in self._replay(self.replaying):
                     yield events
             while not self.replaying and (self._watches or not self._stopping):
-                await asyncio.sleep(0 if self._queued >= QUEUED_BATCHES else TURN_SECONDS)
+                is_full = self._queued >= QUEUED_BATCHES or self._queued_events >= QUEUED_EVENTS
+                await asyncio.sleep(0 if is_full else TURN_SECONDS)
                 now = time.time()
                 yield self._take(
                     min(self._timeline.horizon(now), now - IDLE_LAG_SECONDS if self._rarely_ticking else inf)
@@ -133,6 +139,7 @@ class Stream:
     def _take(self, horizon: float) -> list[Event]:
         events, self._out, self._queued = self._out + self._timeline.release(horizon), [], 0
         self.now = horizon if horizon < inf else max(self.now, events[-1].time if events else 0)
+        self._queued_events = 0
         self._room.set()
         return events
 
@@ -148,9 +155,12 @@ class Stream:
                 query = replace(query, args=query.args | {"tick": RARE_TICK_SECONDS})
             async with aclosing(host.stream(query, stop)) as items:
                 while not isinstance(item := await _next_item(items), Answer):
-                    self._hear(host.name, item, time.time())
+                    heard = time.time()
+                    if self._pace and host.name in self._trackers:
+                        item = await self._trackers[host.name].read_ahead(item, self._pace)
+                    self._hear(host.name, item, heard)
                     # While our reader is behind, the host's kernel keeps the events, and counts what it drops.
-                    while self._queued >= QUEUED_BATCHES + len(self._watches):
+                    while self._queued >= QUEUED_BATCHES + len(self._watches) or self._queued_events >= QUEUED_EVENTS:
                         self._room.clear()
                         await self._room.wait()
             if item.error:
@@ -201,6 +211,7 @@ class Stream:
         except MALFORMED as error:
             raise RdmaconsoleError(f"its events make no sense ({error})") from None
         self._queued += bool(events)
+        self._queued_events += len(events)
         idle = host in self._rarely_ticking and not (batch.ready or batch.trace or batch.log or batch.census)
         self._timeline.hear(host, events, batch.uptime, inf if idle else tracker.complete_to, heard)
 

@@ -50,7 +50,7 @@ _MESSAGES: dict[str | None, dict[str, tuple[int | None, int | None]]] = {
     "listener": {},
     None: {},
 }
-_uptime, _time = attrgetter("uptime"), attrgetter("time")
+_uptime, _time, _pending = attrgetter("uptime"), attrgetter("time"), attrgetter("pending")
 
 
 @dataclass(slots=True, eq=False)
@@ -108,15 +108,16 @@ class Timeline:
 
     def horizon(self, now: float) -> float:
         """The time up to which every host that is still talking has told all."""
-        talking = (clock for clock in self._clocks.values() if clock.heard > now - PATIENCE_SECONDS)
-        return min(min((clock.complete_to + clock.offset for clock in talking), default=now), now) - MARGIN_SECONDS
+        since = now - PATIENCE_SECONDS
+        told = [clock.complete_to + clock.offset for clock in self._clocks.values() if clock.heard > since]
+        return min([*told, now]) - MARGIN_SECONDS
 
     def release(self, horizon: float) -> list[Event]:
         self._match_strays()
         self._correct(horizon)
         events: list[Event] = []
         late = False
-        for clock in self._clocks.values():
+        for clock in filter(_pending, self._clocks.values()):
             offset, last = clock.offset, self._last
             count = bisect_right(clock.pending, horizon - offset, key=_uptime)
             ripe = clock.pending[:count]
@@ -130,8 +131,8 @@ class Timeline:
             del clock.pending[:count]
         if events:
             # By their true times, so that those which had to be moved up to the last one keep their order.
-            offsets = {host: clock.offset for host, clock in self._clocks.items()}
-            events.sort(key=(lambda event: (event.time, event.uptime + offsets[event.host])) if late else _time)
+            clocks = self._clocks
+            events.sort(key=(lambda event: (event.time, event.uptime + clocks[event.host].offset)) if late else _time)
             if events[0].time <= self._probes_until:
                 self._mark_probes(events)
             self._last = events[-1].time
@@ -200,7 +201,7 @@ class Timeline:
             for one, other, lead in wrong:
                 one.offset = min(one.offset, other.offset + lead)
         # Clocks drift, so what was learnt is dropped once it has served.
-        if not any(clock.pending for clock in self._clocks.values()):
+        if not any(map(_pending, self._clocks.values())):
             self._leads.clear()
         elif horizon > self._leads_since + 60:
             self._leads_since = horizon

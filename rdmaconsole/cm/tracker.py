@@ -1,7 +1,11 @@
 """One host's batches of trace text, as events with their true owners."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Awaitable, Callable, Iterator
 from math import inf
+from typing import Any
+
+import msgspec
 
 from rdmaconsole.cm.controllers import Controllers, is_trouble
 from rdmaconsole.cm.ids import Id, Ids, trim
@@ -15,6 +19,9 @@ from rdmaconsole.model.secret import redact
 
 SETTLE_SECONDS = 0.2
 THREAD_LIMIT = 20_000
+PIECE_LENGTH = 16_000
+_NEXT_RECORD = re.compile(r"\n(?! => )")
+Pace = Callable[[], Awaitable[None]]
 
 
 class Tracker:
@@ -31,6 +38,22 @@ class Tracker:
         self._read_to = 0.0
         self.complete_to = 0.0
         """Every event up to this uptime has been given out."""
+
+    async def read_ahead(self, item: Any, pace: Pace) -> Any:
+        """Read a long batch's trace text a piece at a time. Gives what is left of the batch, for `feed`."""
+        try:
+            batch = msgspec.convert(item, trace.Batch)
+        except msgspec.ValidationError:
+            return item
+        if batch.ready or not batch.trace:
+            return item
+        self._kprobes.processes, start = batch.processes, 0
+        await pace()
+        while (cut := _NEXT_RECORD.search(batch.trace, start + PIECE_LENGTH)) and cut.end() < len(batch.trace):
+            self._read(batch.trace[start : cut.end()])
+            start = cut.end()
+            await pace()
+        return item | {"trace": batch.trace[start:]}
 
     def feed(self, batch: trace.Batch) -> list[Event]:
         self._kprobes.processes = batch.processes

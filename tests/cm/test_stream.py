@@ -5,6 +5,7 @@ from contextlib import aclosing
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from rdmaconsole.cm import stream as streams
 from rdmaconsole.cm.stream import Stream, watch_host
@@ -19,9 +20,9 @@ LIVE = SimpleNamespace(recording=None)
 class PlayedHost:
     fleet = LIVE
 
-    def __init__(self, name, then=None):
+    def __init__(self, name, then=None, recording="busy"):
         self.name, self.then, self.taken = name, then, 0
-        self.items = [entry.item for entry in Recording(scene("busy")).entries([name], "events")]
+        self.items = [entry.item for entry in Recording(scene(recording)).entries([name], "events")]
 
     async def link(self):
         pass
@@ -62,3 +63,27 @@ async def test_a_watch_that_goes_silent_fails(monkeypatch):
     with pytest.raises(RdmaconsoleError, match="said nothing"):
         async for _ in watch_host(PlayedHost("target")):
             pass
+
+
+async def test_a_large_fleet_does_not_raise_the_number_of_events_that_wait(monkeypatch):
+    monkeypatch.setattr(streams, "QUEUED_BATCHES", 10_000)
+    monkeypatch.setattr(streams, "QUEUED_EVENTS", 100)
+    await test_a_reader_that_stops_is_not_buffered_for()
+
+
+async def test_batches_that_are_read_in_pieces_give_the_same_events(monkeypatch):
+    async def told(pace):
+        stream, found = Stream(LIVE, hosts=[PlayedHost("host1", Unreachable("the end"), "storm")], pace=pace), []
+        async for events in stream.batches():
+            found += [replace(event, time=0) for event in events]
+            if stream.problems:
+                stream.stop()
+        return found
+
+    async def pace():
+        pauses.append(None)
+
+    pauses = []
+    monkeypatch.setattr("rdmaconsole.cm.tracker.PIECE_LENGTH", 50)
+    whole = await told(None)
+    assert await told(pace) == whole and any(event.call_chain for event in whole) and len(pauses) > 100
