@@ -1,10 +1,11 @@
 """How quickly the console answers a key under load, beside an idle console in the same run.
 
-python benchmarks/console_load.py [--hosts 1000] [--rate 10000] [--keys 150]
+python benchmarks/console_load.py [--hosts 1000] [--rate 10000] [--keys 150] [--starve 120]
 
 The real console runs in a child on a pseudo-terminal of 200x60. A key's time runs from writing it until its
 effect is read back. There is no SSH: each host answers with the demo's facts, decoded from JSON each time, and
-sends the agent's idle ticks. Two of them loop recorded trace text at the given rate.
+sends the agent's idle ticks. Two of them loop recorded trace text at the given rate. At the end the console is
+starved of processor time, so that it cannot keep up, and its memory is watched.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import pty
 import random
 import re
 import select
+import signal
 import statistics
 import struct
 import subprocess
@@ -29,6 +31,7 @@ from typing import Any
 
 import msgspec
 
+from rdmaconsole.agent.trace import BATCH_SECONDS
 from rdmaconsole.cli.commands.console import DEMO
 from rdmaconsole.cm.stream import watch
 from rdmaconsole.collect.trace import STREAM
@@ -40,7 +43,11 @@ BUSY = Path(__file__).parents[1] / "tests/cm/recordings/busy.jsonl"
 STAMP = re.compile(r" \d+\.\d{6}: ")
 STACK = re.compile(r".*<stack trace>\n( => .*\n)*")
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
-BATCH_SECONDS, TICK_SECONDS = 0.1, 0.25  # As in the agent.
+TICK_SECONDS = 0.75
+"""The agent's, unless the console asks for another."""
+BACKLOG_SECONDS = 4
+"""What a host holds for a console that is behind. It drops the rest and says so, as the kernel's buffer does."""
+STARVED_SHARE = 0.1
 UP, DOWN, HOME = "\x1b[A", "\x1b[B", "\x1b[H"
 
 
@@ -71,13 +78,17 @@ class DemoLink:
 
     async def stream(self, query: Query, stop: asyncio.Event | None = None) -> AsyncGenerator[Any]:
         yield {"uptime": time.monotonic(), "ready": self._model.ready}
-        sent = int(time.monotonic() * self._pace)
+        while not self._pace:
+            await asyncio.sleep(query.args.get("tick", TICK_SECONDS))
+            yield {"uptime": time.monotonic(), "idle": True}
+        sent = time.monotonic()
         while True:
-            await asyncio.sleep(BATCH_SECONDS if self._pace else TICK_SECONDS)
-            now = time.monotonic()
-            due, sent = min(int(now * self._pace) - sent, int(self._pace)), int(now * self._pace)
-            text = f" {now:.6f}: ".join(self._model.text) * due if due else ""
-            yield {"uptime": now, "trace": text, "idle": not self._pace}
+            await asyncio.sleep(sent + BATCH_SECONDS - time.monotonic())
+            kept = max(sent, time.monotonic() - BACKLOG_SECONDS)
+            gap, sent = "CPU:0 [LOST EVENTS]\n" * (kept > sent), kept + BATCH_SECONDS
+            loops = range(int(kept * self._pace), int(sent * self._pace))
+            text = "".join(f" {(loop + 1) / self._pace:.6f}: ".join(self._model.text) for loop in loops)
+            yield {"uptime": sent, "trace": gap + text}
 
     async def close(self) -> None:
         """It holds nothing."""
@@ -169,8 +180,19 @@ class Terminal:
         self.read(seconds)
         return (self.cpu_seconds - before) / seconds
 
+    def starve(self, seconds: int) -> list[float]:
+        """Let it run for only a share of each second. Gives its memory as time goes by."""
+        memory = []
+        for _ in range(seconds):
+            self.process.send_signal(signal.SIGSTOP)
+            self.read(1 - STARVED_SHARE)
+            self.process.send_signal(signal.SIGCONT)
+            self.read(STARVED_SHARE)
+            memory.append(self.mebibytes)
+        return memory[:: -max(seconds // 8, 1)][::-1]
 
-def measure(hosts: int, rate: int, keys: int) -> dict[str, list[float]]:
+
+def measure(hosts: int, rate: int, keys: int, starve: int = 0) -> dict[str, list[float]]:
     terminal = Terminal(hosts, rate)
     try:
         terminal.read(5)
@@ -192,6 +214,10 @@ def measure(hosts: int, rate: int, keys: int) -> dict[str, list[float]]:
         events, seconds = last[2] - first[2], last[0] - first[0]
         print(f"{hosts:,} hosts, {events / seconds:,.0f} events a second for {seconds:.0f} s: {share:.1%} of a core")
         print("  MiB as time went by:", ", ".join(f"{each:.0f}" for each in memory), flush=True)
+        if starve:
+            memory = terminal.starve(starve)
+            print(f"  MiB over {starve} s with {STARVED_SHARE:.0%} of a core:", ", ".join(f"{m:.0f}" for m in memory))
+            print(f"  then a key took {terminal.press(' ', 'PAUSED') * 1e3:.0f} ms", flush=True)
         return times
     finally:
         terminal.process.kill()
@@ -204,12 +230,13 @@ def main() -> None:
     parser.add_argument("--hosts", type=int, default=1000)
     parser.add_argument("--rate", type=int, default=10_000)
     parser.add_argument("--keys", type=int, default=150)
+    parser.add_argument("--starve", type=int, default=120, metavar="SECONDS")
     parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.child:
         asyncio.run(child(given.hosts, given.rate, given.child))
         return
-    idle, loaded = measure(3, 0, given.keys), measure(given.hosts, given.rate, given.keys)
+    idle, loaded = measure(3, 0, given.keys), measure(given.hosts, given.rate, given.keys, given.starve)
     print(f"{'ms a key':<24}{'idle p50':>10}{'p95':>8}{'loaded p50':>12}{'p95':>8}{'p95 ratio':>11}")
     for name in idle:
         (a, b), (c, d) = (

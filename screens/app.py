@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import sys
 from collections.abc import Coroutine, Iterable
 from importlib import import_module
 from typing import Any
 
+from textual import events
 from textual.app import App
 from textual.binding import Binding
 from textual.command import CommandPalette
@@ -117,7 +119,16 @@ class ConsoleApp(App[None]):
         # A full collection stops everything for a third of a second with 1,000 hosts, so it is made rare.
         gc.freeze()
         gc.set_threshold(2000, 2, 400)
+        sys.setswitchinterval(0.001)  # Keys are read, and the screen is written, by other threads.
         await super().run_async(**settings)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, (events.Key, events.MouseDown)) and not event.is_forwarded:
+            self.board.feed.pace.key_came()
+        await super().on_event(event)
+
+    def post_display_hook(self) -> None:
+        self.board.feed.pace.painted()
 
     def on_mount(self) -> None:
         self.board.start()

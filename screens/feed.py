@@ -1,6 +1,5 @@
 """Following the CM stream into the history: live, or up to a moment of a recording."""
 
-import asyncio
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
@@ -12,12 +11,11 @@ from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.event import ERROR, LOST, STREAM_WORDS, WATCHING, Event
 
 from .history import History
+from .pacer import Pacer
 from .text import age
 
-SLICE = 100
+SLICE = 200
 """Events folded at a time. Keys are answered in between."""
-MOST_SLICES = 10
-"""On a busy machine each pause is long, so a backlog gets larger slices or it would grow for ever."""
 # A step through a recording ends at a lull in the events, or after so long without one.
 LULL_SECONDS = 0.25
 LONGEST_STEP_SECONDS = 5.0
@@ -29,11 +27,12 @@ class Feed:
     def __init__(self, fleet: Fleet, said: Callable[[Event], None], stirred: Callable[[set[str | None]], None]) -> None:
         self._fleet, self._said, self._stirred = fleet, said, stirred
         self.history = History()
+        self.pace = Pacer()
         self.extras = Extras()
         self.moments = array("d")
         """Where a recording can be stopped."""
         self.read_through = False
-        self._stream = Stream(fleet)
+        self._stream = Stream(fleet, pace=self.pace)
         self._unwatched: dict[str | None, float] = {}
         self._step_began = 0.0
 
@@ -49,7 +48,7 @@ class Feed:
     def retrace(self, extras: Extras) -> None:
         """For the next `run`."""
         self._unwatched |= dict.fromkeys(self._stream.watching, self.history.now)
-        self.extras, self._stream = extras, Stream(self._fleet, extras)
+        self.extras, self._stream = extras, Stream(self._fleet, extras, pace=self.pace)
 
     def neighbour(self, moment: float | None, step: int) -> float | None:
         """The moment before or after. None is the recording's end."""
@@ -67,11 +66,10 @@ class Feed:
             async for batch in batches:
                 events = [event for event in batch if event.time <= until] if until < inf else batch
                 history.now = min(stream.now, until)
-                size = max(SLICE, len(events) // MOST_SLICES)
-                for start in range(0, len(events), size):
-                    part = self._heard(events[start : start + size])
+                for start in range(0, len(events), SLICE):
+                    await self.pace()
+                    part = self._heard(events[start : start + SLICE])
                     history.add(part, attempts.feed(part))
-                    await asyncio.sleep(0.001)
                 history.add([], attempts.feed([], history.now))
                 if events and not recording:
                     self._stirred({event.host for event in events if event.event not in STREAM_WORDS})

@@ -1,6 +1,5 @@
 """A page that follows the stream, and holds still when the user wants to read."""
 
-import asyncio
 from collections import deque
 from typing import Any
 
@@ -96,7 +95,7 @@ class EventsPage(StreamPage):
         fresh, self._sifted_to = history.since(self._sifted_to), history.total
         for start in range(0, len(fresh), SLICE):
             self._kept += self.sift(self.table, list(filter(self._in_scope, fresh[start : start + SLICE])))
-            await asyncio.sleep(0.001)
+            await self.board.feed.pace()
             if question != self._question:
                 break
         self._sifting = False
