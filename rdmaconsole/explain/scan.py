@@ -14,7 +14,8 @@ _TAIL_BYTES = 4096
 _COLOUR = re.compile(rb"(?:\x1b|\^\[|#033)\[[0-9;]{0,30}[mK]")
 _STAMPED = rb"[> ]{0,20}(?:\[|<\d|\w{3} [ \d]\d \d\d:|\d{4}-\d\d-\d\d)"
 _IS_STAMPED = re.compile(_STAMPED).match
-_LOWER = bytes(range(256)).lower()
+# Digits become zeros and are not dropped: without them, the keywords `ice 0` and `i40e` are in half of all lines.
+_SHAPES = bytes(range(256)).lower().translate(bytes.maketrans(b"123456789", b"0" * 9))
 _UP_TO_LAST_STAMP = re.compile(rb".*\n(?=%b)" % _STAMPED, re.DOTALL).match
 
 
@@ -49,11 +50,11 @@ def _plain(chunk: bytes) -> bytes:
 
 
 def _shape(text: bytes) -> bytes:
-    return text.translate(_LOWER, b"0123456789")
+    return text.translate(_SHAPES)
 
 
 def _lines_with(needles: Sequence[bytes], chunk: bytes) -> list[int]:
-    """Without their digits most of a log's lines are alike, so each shape is searched only once."""
+    """But for their digits most of a log's lines are alike, so each shape is searched only once."""
     shapes = _shape(chunk).split(b"\n")
     distinct = b"\n".join([b"", *set(shapes), b""])
     wanted = set()
