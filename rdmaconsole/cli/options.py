@@ -28,7 +28,12 @@ class Options(SimpleNamespace):
 _FILE = click.Path(exists=True, dir_okay=False)
 _OPTIONS = (
     click.option("-H", "--hosts", multiple=True, metavar="LIST", help="Hosts, such as a,user@b,node[01-64]."),
-    click.option("--inventory", type=_FILE, help="A fabric file: all its hosts, or those that -H @GROUP picks."),
+    click.option(
+        "--inventory",
+        type=click.Path(exists=True),
+        metavar="FILE",
+        help="A fabric file or an Ansible inventory: all its hosts, or those that -H @GROUP picks.",
+    ),
     click.option("--ssh-config", type=_FILE, help="Use this file in place of ~/.ssh/config."),
     click.option("--ssh-command", metavar="COMMAND", help="Log in with this program, such as ssh."),
     click.option("--python", metavar="PATH", help="The Python to use on the hosts."),

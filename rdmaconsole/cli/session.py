@@ -1,8 +1,6 @@
 """Running one command against a fleet."""
 
 import asyncio
-import re
-import socket
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,9 +11,10 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from rdmaconsole.cli import PipeClosed, output
-from rdmaconsole.cli.login_bar import hide_logins, show_logins
+from rdmaconsole.cli.fleets import fleet_of as fleet_of
+from rdmaconsole.cli.fleets import make_fleet as make_fleet
+from rdmaconsole.cli.login_bar import hide_logins
 from rdmaconsole.cli.options import Options
-from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.report import Note, Report
 from rdmaconsole.views import Columns
@@ -40,7 +39,7 @@ async def prompt(ask: Callable[[], T]) -> T:
     return await asyncio.wrap_future(answer)
 
 
-async def _ask_secret(text: str) -> str | None:
+async def ask_secret(text: str) -> str | None:
     if not sys.stdin.isatty():
         return None
     import termios
@@ -50,35 +49,6 @@ async def _ask_secret(text: str) -> str | None:
         return str(await prompt(lambda: click.prompt(text, hide_input=True, err=True)))
     finally:
         termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)  # Ctrl-C would leave echo off.
-
-
-def fleet_of(options: Options, hosts: Sequence[str], *, from_file: bool = True) -> Fleet:
-    fleet = Fleet(
-        hosts,
-        ssh_config=options.ssh_config,
-        ssh_command=options.ssh_command,
-        python=options.python,
-        sudo=options.sudo,
-        read_only=options.read_only,
-        replay=options.replay,
-        plugins=not options.no_plugins,
-        ask_secret=_ask_secret,
-    )
-    show_logins(fleet)
-    # `export` with no host writes this machine's name, and reading that file must not need SSH to itself.
-    if from_file and not options.ssh_config and (own := fleet.hosts.get(socket.gethostname())):
-        own.local = True
-    return fleet
-
-
-def make_fleet(options: Options) -> Fleet:
-    if options.inventory:
-        from rdmaconsole.fabric.roster import read_roster
-
-        return fleet_of(options, read_roster(options.inventory).select(options.hosts))
-    if group := re.search(r"(?:^|[,\s])(@[^,\s]*)", ",".join(options.hosts)):
-        raise InputError(f"{group[1]} is a group, which needs --inventory FILE")
-    return fleet_of(options, options.hosts, from_file=False)
 
 
 def finish(options: Options, report: Report[Any], show: Show, empty: str | None = None) -> NoReturn:

@@ -1,24 +1,23 @@
 """A fabric file's hosts and groups."""
 
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric import spec
-from rdmaconsole.fabric.convert import convert
-from rdmaconsole.fabric.document import Document, at, suggestion
-from rdmaconsole.transport.hostlist import HOST_LIMIT, expand_hosts
+from rdmaconsole.fabric.document import at, suggestion
+from rdmaconsole.transport.hostlist import HOST_LIMIT, expand_hosts, items_in, split_list
 
 EVERY_HOST = "all"
 _NESTING_LIMIT = 20
-_ITEM = re.compile(r"(?:\[[^\]]*\]|[^,\s])+")
+MENTION_LIMIT = 2_000_000
+_RANGE_COST = 5  # Spelling a range out is so much slower than using it again.
 
 
 def items(names: str | Iterable[str]) -> list[tuple[int, str]]:
     """Each name with the index of the entry that holds it. An entry may hold several, as -H does."""
     entries = [names] if isinstance(names, str) else names
-    return [(index, item) for index, entry in enumerate(entries) for item in _ITEM.findall(entry)]
+    return [(index, item) for index, entry in enumerate(entries) for item in items_in(entry)]
 
 
 class Roster:
@@ -28,6 +27,8 @@ class Roster:
         self.hosts: dict[str, spec.Host] = {}
         self.groups: dict[str, list[str]] = {}
         self._members = file.groups
+        self._ranges: dict[str, list[str]] = {}
+        self._mentions = 0
         if isinstance(file.hosts, dict):
             for names, host in file.hosts.items():
                 with at("hosts", names):
@@ -45,8 +46,20 @@ class Roster:
                 self._group(name, ())
         self.groups.setdefault(EVERY_HOST, list(self.hosts))
 
+    def _counted(self, hosts: list[str], cost: int = 1) -> list[str]:
+        """A few words can stand for every host, so a small file could be work without end."""
+        self._mentions += len(hosts) * cost
+        if self._mentions > MENTION_LIMIT:
+            raise InputError(f"its groups and ranges stand for more than {MENTION_LIMIT:,} hosts, counting each use")
+        return hosts
+
+    def _expand(self, names: str) -> list[str]:
+        if names not in self._ranges:
+            self._ranges[names] = self._counted(expand_hosts([names]), _RANGE_COST)
+        return self._counted(self._ranges[names])
+
     def _declare(self, names: str) -> list[str]:
-        hosts = expand_hosts([names])
+        hosts = self._expand(names)
         for host in hosts:
             if host in self._members:
                 raise InputError(f"{host} is the name of a group too")
@@ -67,7 +80,7 @@ class Roster:
             for _, item in items(self._members[name]):
                 is_group = item.startswith("@") or item in self._members
                 found = self._group(item.removeprefix("@"), (*within, name)) if is_group else self._declare(item)
-                hosts |= dict.fromkeys(found)
+                hosts |= dict.fromkeys(self._counted(found) if is_group else found)
             self.groups[name] = list(hosts)
         return self.groups[name]
 
@@ -76,8 +89,8 @@ class Roster:
         if item in self.hosts:
             return [item]
         if item.startswith("@") or item in self.groups:
-            return self.group(item.removeprefix("@"))
-        hosts = expand_hosts([item])
+            return self._counted(self.group(item.removeprefix("@")))
+        hosts = self._expand(item)
         for host in hosts:
             if host not in self.hosts:
                 hint = suggestion(host, [*self.hosts, *self.groups]) or "; list it under `hosts` or in a group"
@@ -86,7 +99,7 @@ class Roster:
 
     def group(self, name: str) -> list[str]:
         if name not in self.groups:
-            hint = suggestion(name, self.groups) or f"; there are {', '.join(self.groups)}"
+            hint = suggestion(name, self.groups) or f"; there are {', '.join(list(self.groups)[:20])}"
             raise InputError(f"no group is called {name!r}{hint}")
         return self.groups[name]
 
@@ -94,9 +107,7 @@ class Roster:
         """What -H names, with each @GROUP filled in; every host when it names nothing."""
         lists = list(lists)
         hosts = [] if lists else list(self.hosts)
-        if not all(items(text) for text in lists):
-            raise InputError("a host list is empty")
-        for _, item in items(lists):
+        for item in (item for text in lists for item in split_list(text)):
             hosts += self.group(item[1:]) if item.startswith("@") else expand_hosts([item])
         if not hosts:  # Which must not come to mean this machine.
             raise InputError(f"{', '.join(lists) or 'the file'} names no host")
@@ -104,7 +115,7 @@ class Roster:
 
 
 def read_roster(path: str | Path) -> Roster:
-    """For --inventory: no key is read."""
-    document = Document.read(path)
-    with document.reporting():
-        return Roster(convert(document.data))
+    """The hosts and groups of what --inventory names."""
+    from rdmaconsole.fabric.inventory_file import read_inventory
+
+    return read_inventory(path)

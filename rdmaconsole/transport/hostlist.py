@@ -7,41 +7,67 @@ from collections.abc import Iterable
 from rdmaconsole.errors import InputError
 
 HOST_LIMIT = 10_000
-_ITEM = re.compile(r"(?:\[[^\]]*\]|[^,\s])+")
+NAME_LIMIT = 1000
+"""Of one name. A range in brackets is not counted."""
+_ITEM = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])++")
 _HOST = re.compile(r"(?:ssh://)?(?:\w[\w.@\\+$-]*@)?[\w:\[][\w.:%\[\]+-]*")
-_RANGES = re.compile(r"\[([^\]:]*)\]")
+_RANGES = re.compile(r"\[([^\[\]:]*+)\]")
+_SPAN = re.compile(r"([0-9]{1,30})-([0-9]{1,30})(?:/0*([1-9][0-9]{0,30}))?")
+_ANSIBLE_RANGE = re.compile(r"\[([0-9]+):([0-9]+)\]")
+# What `-H "$(cat hosts.txt)"` brings along: comments, a byte order mark, and web pages' zero-width spaces.
+_NOT_OF_THE_LIST = re.compile("(?<![^\\s,\ufeff])#.*|[\ufeff\u200b]")
 
 
-def _size(item: str) -> int:
-    spans = (re.findall(r"(\d{1,30})-(\d{1,30})", ranges) for ranges in _RANGES.findall(item))
-    return math.prod(sum(abs(int(last) - int(first)) + 1 for first, last in span) or 1 for span in spans)
+def items_in(text: str) -> list[str]:
+    """Split at commas and spaces, but not within a range."""
+    return _ITEM.findall(text)
+
+
+def split_list(text: str) -> list[str]:
+    items = items_in(_NOT_OF_THE_LIST.sub("", text))
+    if not items:
+        raise InputError("a host list is empty")  # An unset variable in a script must not come to mean this machine.
+    return items
+
+
+def is_host_name(name: str) -> bool:
+    return len(name) <= NAME_LIMIT and bool(_HOST.fullmatch(name))
+
+
+def _length(span: str) -> int:
+    found = _SPAN.fullmatch(span.strip())
+    if not found:
+        return HOST_LIMIT + 1 if len(span) > 30 else 1
+    return abs(int(found[2]) - int(found[1])) // int(found[3] or 1) + 1
 
 
 def _expand(item: str) -> list[str]:
+    if foreign := _ANSIBLE_RANGE.search(item):
+        raise InputError(f"bad host range {item[:80]!r}: write [{foreign[1][:30]}-{foreign[2][:30]}]")
     if item.count("[") == item.count("]") and not _RANGES.search(item):
         return [item]
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-    if _size(item) > HOST_LIMIT:
-        raise InputError(f"{item} names more than {HOST_LIMIT:,} hosts")
+    if len(_RANGES.sub("[]", item)) > NAME_LIMIT:
+        raise InputError(f"{item[:80]!r}... is not a host name")
+    if math.prod(sum(map(_length, ranges.split(","))) for ranges in _RANGES.findall(item)) > HOST_LIMIT:
+        raise InputError(f"{item[:80]} names more than {HOST_LIMIT:,} hosts")
     try:
         return list(NodeSet(item, resolver=RESOLVER_NOGROUP))
-    except NodeSetException as error:
-        raise InputError(f"bad host range {item!r}: {error}") from None
+    except (NodeSetException, ValueError) as error:
+        raise InputError(f"bad host range {item[:80]!r}: {str(error)[:200]}") from None
 
 
 def expand_hosts(lists: Iterable[str]) -> list[str]:
     """`a,user@b,node[01-03]` as single names, in order and without repeats."""
     hosts: dict[str, None] = {}
-    for text in lists:
-        items = _ITEM.findall(text)
-        if not items:
-            # An unset variable in a script must not come to mean this machine.
-            raise InputError("a host list is empty")
-        for host in (host for item in items for host in _expand(item)):
-            if not _HOST.fullmatch(host):
-                raise InputError(f"{host!r} is not a host name")
+    mentions = 0
+    for item in dict.fromkeys(item for text in lists for item in split_list(text)):
+        for host in _expand(item):
+            if not is_host_name(host):
+                raise InputError(f"{host[:80]!r} is not a host name")
             hosts[host] = None
-            if len(hosts) > HOST_LIMIT:
-                raise InputError(f"more than {HOST_LIMIT:,} hosts are named")
+            mentions += 1
+        if len(hosts) > HOST_LIMIT or mentions > 10 * HOST_LIMIT:
+            raise InputError(f"more than {HOST_LIMIT:,} hosts are named")
     return list(hosts)

@@ -25,7 +25,7 @@ def explain(options: Options, file: BufferedReader | None) -> None:
     from_hosts = options.hosts or options.replay
     if file and from_hosts:
         raise click.UsageError("Give either FILE, or -H or --replay.")
-    if not file and (from_hosts or not sys.stdin or sys.stdin.isatty()):
+    if not file and (from_hosts or options.inventory or not sys.stdin or sys.stdin.isatty()):
         session.run(options, sources.explain_hosts, output.print_findings)
 
     registry = Registry() if options.no_plugins else Registry.load()

@@ -1,0 +1,56 @@
+"""The fleet that the common options name."""
+
+import socket
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from rdmaconsole.cli.login_bar import show_logins
+from rdmaconsole.cli.options import Options
+from rdmaconsole.errors import InputError
+from rdmaconsole.fleet import Fleet
+from rdmaconsole.transport.hostlist import split_list
+
+if TYPE_CHECKING:
+    from rdmaconsole.fabric.inventory_file import Inventory
+
+
+@cache
+def inventory_at(path: str) -> "Inventory":
+    """Read once a command: Ansible is slow to start, and a pipe cannot be read again."""
+    from rdmaconsole.fabric.inventory_file import read_inventory
+
+    return read_inventory(path)
+
+
+def fleet_of(options: Options, hosts: Sequence[str], *, from_file: bool = True) -> Fleet:
+    """These hosts, reached as --inventory says."""
+    from rdmaconsole.cli.session import ask_secret
+
+    settings: dict[str, Any] = {
+        "ssh_config": options.ssh_config,
+        "ssh_command": options.ssh_command,
+        "python": options.python,
+        "sudo": options.sudo,
+        "read_only": options.read_only,
+        "replay": options.replay,
+        "plugins": not options.no_plugins,
+        "ask_secret": ask_secret,
+    }
+    inventory = inventory_at(options.inventory) if options.inventory else None
+    fleet = inventory.reach(hosts, **settings) if inventory else Fleet(hosts, **settings)
+    show_logins(fleet)
+    # `export` with no host writes this machine's name, and reading that file must not need SSH to itself.
+    own = fleet.hosts.get(socket.gethostname())
+    if own and from_file and not options.ssh_config and own.name not in fleet.access:
+        own.local = True
+    return fleet
+
+
+def make_fleet(options: Options) -> Fleet:
+    if options.inventory:
+        return fleet_of(options, inventory_at(options.inventory).select(options.hosts))
+    for item in (item for text in options.hosts for item in split_list(text)):
+        if item.startswith("@"):
+            raise InputError(f"{item} is a group, which needs --inventory FILE")
+    return fleet_of(options, options.hosts, from_file=False)
