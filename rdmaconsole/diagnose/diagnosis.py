@@ -8,6 +8,7 @@ import msgspec
 
 from rdmaconsole import validate
 from rdmaconsole.diagnose import compare, history, shortlist, vendor
+from rdmaconsole.diagnose.desk import Desk
 from rdmaconsole.diagnose.gather import Gatherer, look_at_each
 from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.diagnose.walk import OnStage, Walk
@@ -34,6 +35,10 @@ def options_of(snapshot: Snapshot, controller: str) -> ConnectOptions:
     if connection is None or not connection.traddr:
         known = ", ".join(f"{name} ({c.state}, {c.endpoint})" for name, c in connections.items())
         raise RdmaconsoleError(f"it has no RDMA controller {controller}; it has {known or 'none at all'}")
+    return options_like(connection)
+
+
+def options_like(connection: Connection) -> ConnectOptions:
     shared = set(ConnectOptions.__struct_fields__) & set(Connection.__struct_fields__)
     fields = {name: value for name in shared if (value := getattr(connection, name)) is not None}
     return ConnectOptions(**fields)
@@ -54,7 +59,7 @@ def findings_of(walk: Walk, fleet: Fleet) -> list[Finding]:
     case, existing = walk.case, walk.case.existing
     findings = walk.findings + case.remarks
     reconnecting = existing is not None and existing.state != "live"
-    lines = history.lines_of(case, existing.controller) if existing and reconnecting else []
+    lines = history.lines_of(case.initiator.snapshot, existing.controller) if existing and reconnecting else []
     if not walk.failures:
         remaining = shortlist.unseen_settings(case, walk.not_checked)
         if not case.nvmet and case.discovered is None:
@@ -84,11 +89,11 @@ async def walk_from(
 ) -> Walk:
     # Several walks share the target's snapshot, and each adds facts of its own to it.
     own_target = target and msgspec.structs.replace(target, facts=dict(target.facts))
-    hosts = {name: host.fleet.hosts.get(name, host) for name in (snapshot.host, *([target.host] if target else []))}
-    gatherer = Gatherer(options, snapshot, own_target, hosts)
+    names = (snapshot.host, *([target.host] if target else []))
+    gatherer = Gatherer(options, snapshot, own_target, {name: Desk(host.fleet.hosts.get(name, host)) for name in names})
     gatherer.case.deadline, gatherer.case.plugins = deadline, host.fleet.plugins
-    walk = Walk(gatherer, on_stage)
-    await walk.run(partial(ask_target, host, gatherer.case.options) if ask_target else None)
+    walk = Walk(gatherer.case, on_stage)
+    await walk.run(gatherer, partial(ask_target, host, gatherer.case.options) if ask_target else None)
     return walk
 
 
@@ -137,7 +142,8 @@ async def diagnose(
         case, findings = walk.case, findings_of(walk, fleet)
         if like in snapshots:
             plain = ConnectOptions(traddr=wanted.traddr, trsvcid=wanted.trsvcid, nqn=wanted.nqn)
-            model = Gatherer(plain, snapshots[like], other_end, fleet.hosts)
+            desks = {end.host: Desk(fleet.hosts[end.host]) for end in (snapshots[like], other_end) if end}
+            model = Gatherer(plain, snapshots[like], other_end, desks)
             await model.locate()
             findings.append(compare.differences(case, model.case))
         diagnosis = Diagnosis(
@@ -160,7 +166,7 @@ async def diagnose(
     done = await fleet.each(from_one, [hosts[name] for name in chosen])
     report.diagnoses = done.results
     report.results = sorted((f for d in done.results for f in d.findings), key=by_severity)
-    report.errors += done.errors
+    report.errors += dict.fromkeys(done.errors)
     return report
 
 

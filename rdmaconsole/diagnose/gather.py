@@ -2,7 +2,7 @@
 
 import asyncio
 import errno
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from rdmaconsole.collect import kernel_log, routes
 from rdmaconsole.collect.answers import Gap, require
 from rdmaconsole.diagnose import facts, probes
 from rdmaconsole.diagnose.case import Case, End
+from rdmaconsole.diagnose.desk import Desk
 from rdmaconsole.diagnose.packet_size import needed_size
 from rdmaconsole.diagnose.probes import PATIENCE
 from rdmaconsole.diagnose.resources import ids_may_run_out, is_large
@@ -64,14 +65,14 @@ def _way(end: End, to: str) -> tuple[str, str | None, str | None]:
 
 class Gatherer:
     def __init__(
-        self, options: ConnectOptions, initiator: Snapshot, target: Snapshot | None, hosts: dict[str, Host]
+        self, options: ConnectOptions, initiator: Snapshot, target: Snapshot | None, desks: Mapping[str, Desk]
     ) -> None:
-        self._hosts = hosts
+        self._desks = desks
         self.case = Case(with_identity(options, initiator.system), End(initiator), End(target) if target else None)
 
     async def _ask(self, end: End, *queries: Query) -> list[Answer]:
         try:
-            answers = await self._hosts[end.name].ask(*queries)
+            answers = await self._desks[end.name].ask(*queries)
         except Unreachable as error:
             if end is self.case.initiator:
                 raise
@@ -81,10 +82,16 @@ class Gatherer:
 
     async def _route(self, end: End, to: IP, netdev: Netdev | None, *, strict: bool = False) -> Route | None:
         query = routes.lookup_query(to, parse_ip(end.address), netdev, strict=strict)
-        route = routes.lookup(end.snapshot, (await self._ask(end, query))[0])
+        (answer,), desk = await self._ask(end, query), self._desks[end.name]
+        route = desk.decoded(query.name, lambda: routes.lookup(end.snapshot, answer))
         if route is None or route.error:
-            await self._ask(end, routes.table_query())
+            await self._read_routes(end)
         return route or routes.infer(end.snapshot, to, netdev)
+
+    async def _read_routes(self, end: End, *more: Query) -> None:
+        await self._ask(end, routes.table_query(), *more)
+        # The rules decode the table for themselves, and must not be the first to find it malformed.
+        self._desks[end.name].decoded("routes", lambda: [e.covers(self.case.ip) for e in routes.entries(end.snapshot)])
 
     async def locate(self) -> None:
         """Work out which address, interface and port each end would use."""
@@ -96,7 +103,7 @@ class Gatherer:
         # An adapter can have many thousands of queue pairs, so there they are read only after a lost probe.
         ends = filter(None, (here, there))
         soft = [end for end in ends if any(d.transport == "roce" and not d.pci for d in end.snapshot.devices)]
-        await asyncio.gather(
+        await _all(
             self._ask(here, *(facts.MODULE_LOADING if unloaded else ())),
             self._locate_initiator(),
             *map(self._read_cm_queues, soft),
@@ -137,6 +144,11 @@ class Gatherer:
         if case.knock.reached_peer if case.knock else case.echo and case.echo.small:
             await self._try_large_packets()
 
+    async def inspect(self) -> None:
+        """In place of `probe`: what the ends' own tables say of the path. No packet is sent."""
+        case, ends = self.case, filter(None, (self.case.initiator, self.case.target))
+        await _all(self._read_neighbour(case.initiator, case.ip), *map(self._look_for_trouble, ends))
+
     async def _knock(self) -> None:
         case, here, options = self.case, self.case.initiator, self.case.options
         if here.muzzled or (case.target and case.target.muzzled):
@@ -175,9 +187,11 @@ class Gatherer:
 
     async def _read_neighbour(self, end: End, peer: IP) -> None:
         await self._ask(end, routes.neighbour_query())
-        hop, netdev = (end.route and end.route.gateway) or str(peer), end.netdev and end.netdev.name
-        known = (n for n in routes.neighbours(end.snapshot) if n.netdev == netdev and same_address(n.ip, hop))
-        end.neighbour = next(known, None)
+        hop, netdev = (end.route and end.route.gateway) or str(peer), end.netdev.name if end.netdev else None
+        known = self._desks[end.name].decoded(
+            "neighbours", lambda: {(n.netdev, parse_ip(n.ip)): n for n in routes.neighbours(end.snapshot)}
+        )
+        end.neighbour = known.get((netdev, parse_ip(hop)))
 
     async def _check_way_out(self, end: End, to: str | None) -> None:
         """Software RoCE puts the CM's queue pair in error for good when the firewall drops a packet on its way
@@ -225,7 +239,7 @@ class Gatherer:
             end.route = await self._route(end, peer, end.netdev, strict=True)
             await self._read_neighbour(end, peer)
         end.free_route = await self._route(end, peer, None)
-        await self._ask(end, routes.table_query(), *([facts.FIREWALL] * end.in_software))
+        await self._read_routes(end, *([facts.FIREWALL] * end.in_software))
         silent = not (case.knock and case.knock.reached_peer)
         if end.port and end.port.transport != "iwarp" and silent and end.failed_cm_ports is None:
             await self._read_cm_queues(end)
@@ -234,7 +248,9 @@ class Gatherer:
         from rdmaconsole.collect import queue_pairs  # Late, as it imports pyroute2.
 
         (answer,) = await self._ask(end, queue_pairs.query())
-        end.failed_cm_ports = None if answer.error else queue_pairs.failed_cm_ports(answer)
+        if not answer.error:
+            desk = self._desks[end.name]
+            end.failed_cm_ports = desk.decoded("queue_pairs", lambda: queue_pairs.failed_cm_ports(answer))
 
     def _dismiss_target(self, named: End) -> None:
         case = self.case
@@ -259,7 +275,8 @@ class Gatherer:
     async def _read_log(self, end: End) -> None:
         await self._ask(end, *kernel_log.queries())
         with suppress(Gap):  # It needs root, and every rule that reads it does without.
-            end.snapshot = replace(end.snapshot, **kernel_log.build(end.snapshot))
+            log = self._desks[end.name].decoded("kernel_log", lambda: kernel_log.build(end.snapshot))
+            end.snapshot = replace(end.snapshot, **log)
 
     async def read_capabilities(self) -> None:
         """The slow facts, each only where a rule would use it."""
@@ -273,13 +290,12 @@ class Gatherer:
         if case.nvmet and case.subsystem and ids_may_run_out(case.nvmet, case.subsystem):
             await self._read_log(case.nvmet)
         if is_large(case):
-            limits = await self._hosts[here.name].snapshot("verbs")
+            limits = await self._desks[here.name].host.snapshot("verbs")
             here.snapshot = replace(here.snapshot, devices=limits.devices or here.snapshot.devices)
 
 
-async def _all(*work: Awaitable[None]) -> None:
+async def _all(*work: Awaitable[object]) -> None:
     """Like gather, but nothing is left running when one fails."""
-    outcomes: Iterable[BaseException | None] = await asyncio.gather(*work, return_exceptions=True)
-    for outcome in outcomes:
-        if outcome:
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
             raise outcome

@@ -9,7 +9,7 @@ from rdmaconsole.diagnose.case import Case
 from rdmaconsole.explain import explain_text
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import Connection
-from rdmaconsole.model.snapshot import LogLine
+from rdmaconsole.model.snapshot import LogLine, Snapshot
 from rdmaconsole.plugin_registry import Registry
 
 # What `explain` reports when a log holds symptoms and no cause.
@@ -18,18 +18,24 @@ _EVIDENCE_LINES = 4
 _RECENT_SECONDS = 600
 
 
-def lines_of(case: Case, controller: str) -> list[LogLine]:
+def lines_of(snapshot: Snapshot, controller: str) -> list[LogLine]:
     """Its lines since it was last connected. Those from before may be of another controller with its name."""
-    lines = [line for line in case.initiator.snapshot.kernel_log if f"nvme {controller}: " in line.text]
+    lines = [line for line in snapshot.kernel_log if f"nvme {controller}: " in line.text]
     starts = [at for at, line in enumerate(lines) if re.search("new ctrl|Successfully reconnected", line.text)]
     return lines[starts[-1] + 1 :] if starts else lines
+
+
+def uptime_of(snapshot: Snapshot) -> float:
+    """When the log was read, on its lines' clock."""
+    answer = snapshot.facts.get("kernel_log")
+    uptime = answer.value.get("uptime") if answer and isinstance(answer.value, dict) else None
+    return uptime if isinstance(uptime, (int, float)) else 0
 
 
 def recent_refusals(case: Case) -> list[LogLine]:
     """Lines of the last minutes in which a target refused this very subsystem, with no success since."""
     snapshot, named = case.initiator.snapshot, re.compile(rf'[ "]{re.escape(case.options.nqn)}[ ",]')
-    answer = snapshot.facts.get("kernel_log")
-    now = answer.value.get("uptime", 0) if answer and isinstance(answer.value, dict) else 0
+    now = uptime_of(snapshot)
     refusals: list[LogLine] = []
     for line in snapshot.kernel_log:
         if line.uptime > now - _RECENT_SECONDS and line.text.startswith("nvme ") and named.search(f"{line.text} "):

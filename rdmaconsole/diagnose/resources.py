@@ -50,17 +50,17 @@ def _adapter_too_small(case: Case) -> Finding | None:
     )
 
 
-def _id_range(subsystem: Subsystem) -> range:
+def id_range(subsystem: Subsystem) -> range:
     first, last = (subsystem.attrs.get(f"attr_cntlid_{end}", "") for end in ("min", "max"))
     return range(int(first) if first.isdecimal() else 1, (int(last) if last.isdecimal() else _LAST_CONTROLLER_ID) + 1)
 
 
-def _queues(there: End) -> list[CmId]:
+def target_queues(there: End) -> list[CmId]:
     return [c for c in there.snapshot.cm_ids if c.owner == NVMET_RDMA and c.state == "CONNECT"]
 
 
 def ids_may_run_out(there: End, subsystem: Subsystem) -> bool:
-    return len(_queues(there)) >= len(_id_range(subsystem))
+    return len(target_queues(there)) >= len(id_range(subsystem))
 
 
 def _ids_taken(case: Case, there: End, ids: range) -> tuple[Certainty, Evidence] | None:
@@ -76,7 +76,7 @@ def _ids_taken(case: Case, there: End, ids: range) -> tuple[Certainty, Evidence]
         return "confirmed", here.says(
             f"its own {', '.join(c.controller for c in ours)} hold them all", "/sys/class/nvme"
         )
-    queues = _queues(there)
+    queues = target_queues(there)
     if len(queues) < len(ids):
         return None
     peers = {(split_endpoint(queue.dst or "")[0], queue.src) for queue in queues}
@@ -91,13 +91,13 @@ def _ids_taken(case: Case, there: End, ids: range) -> tuple[Certainty, Evidence]
     )
     # The lowest free id is handed out, so the latest one shows how full the pool was then.
     filled = bool(created) and created[-1] == ids[-1] and len(queues) >= 2 * len(ids)
-    shared = all(_id_range(other).start == ids.start for other in there.snapshot.target.subsystems.values())
+    shared = all(id_range(other).start == ids.start for other in there.snapshot.target.subsystems.values())
     recent = not created or set(ids) <= set(created[-max(len(peers), 1) * 2 :])
     return "likely" if filled or (len(peers) >= len(ids) and shared and recent) else "possible", evidence
 
 
 def _controller_ids(case: Case, there: End, subsystem: Subsystem) -> Finding | None:
-    ids, folder = _id_range(subsystem), f"{NVMET}/subsystems/{subsystem.nqn}"
+    ids, folder = id_range(subsystem), f"{NVMET}/subsystems/{subsystem.nqn}"
     twins = [
         c
         for c in case.initiator.snapshot.connections
@@ -109,7 +109,7 @@ def _controller_ids(case: Case, there: End, subsystem: Subsystem) -> Finding | N
     ]
     span = there.says(f"its controller ids are {ids.start} to {ids.stop - 1}", f"{folder}/attr_cntlid_*")
     if twins:
-        idle = not _queues(there)
+        idle = not target_queues(there)
         collides = idle and any(twin.cntlid == ids.start for twin in twins)
         return case.finding(
             "controller-id-conflict",

@@ -31,6 +31,9 @@ Rule = Callable[[Case], Verdict]
 OnStage = Callable[[Stage], None]
 Discover = Callable[[], Awaitable[list[DiscoveryEntry]]]
 
+MODULES, PACKET_SIZE, ACCESS = "modules", "packet size", "subsystem and access"
+AUTHENTICATION, OTHER_CONNECTS = "authentication", "other connects"
+
 # Each of these needs the ones before it, so after a failure the rest would only show its symptoms.
 _BEFORE_PROBES: dict[str, Rule] = {
     "device and link": link.device_and_link,
@@ -42,27 +45,25 @@ _AFTER_PROBES: dict[str, Rule] = {
     "the way back": way_back.way_back,
     "CM": cm.connection_manager,
     "listener": listener.listener,
-    "packet size": packet_size.packet_size,
+    PACKET_SIZE: packet_size.packet_size,
 }
 # These go by settings alone, so a second fault is found even behind a broken path.
 _SETTINGS: dict[str, Rule] = {
-    "subsystem and access": access.subsystem_and_access,
+    ACCESS: access.subsystem_and_access,
     "identity": access.identity,
-    "authentication": auth.authentication,
+    AUTHENTICATION: auth.authentication,
     "queues and resources": resources.queues_and_resources,
     "namespaces and ANA": namespaces.namespaces_and_ana,
     "CM queue pair": cm_queue.cm_queue_pair,
     "device quirks": vendor.device_quirks,
 }
-MODULES, OTHER_CONNECTS = "modules", "other connects"
 PATH_STAGES = (*_BEFORE_PROBES, *_AFTER_PROBES)
 STAGES = (MODULES, *PATH_STAGES, *_SETTINGS, OTHER_CONNECTS)
 
 
 class Walk:
-    def __init__(self, gatherer: Gatherer, on_stage: OnStage | None = None) -> None:
-        self._gatherer, self._on_stage = gatherer, on_stage
-        self.case = gatherer.case
+    def __init__(self, case: Case, on_stage: OnStage | None = None) -> None:
+        self.case, self._on_stage = case, on_stage
         self.verdicts: dict[str, Verdict] = {}
 
     @property
@@ -93,21 +94,31 @@ class Walk:
             if self._on_stage:
                 self._on_stage(self.stages[-1])
 
-    async def run(self, discover: Discover | None = None) -> None:
-        await self._gatherer.locate()
+    def judge_way_out(self) -> None:
         self._judge({MODULES: modules.modules} | _BEFORE_PROBES)
-        await (self._gatherer.find_stuck_connects() if self.path_broken else self._gatherer.probe())
+
+    def judge_path(self) -> None:
         self._judge(_AFTER_PROBES)
-        await self._gatherer.read_capabilities()
+
+    def judge_settings(self) -> None:
+        """Only these stages depend on the subsystem, so connects that share a path share the ones before."""
+        self._judge(_SETTINGS | {OTHER_CONNECTS: resources.other_connects})
+
+    async def run(self, gatherer: Gatherer, discover: Discover | None = None) -> None:
+        await gatherer.locate()
+        self.judge_way_out()
+        await (gatherer.find_stuck_connects() if self.path_broken else gatherer.probe())
+        self.judge_path()
+        await gatherer.read_capabilities()
         if discover and not self.case.nvmet:
             await self._discover(discover)
-        self._judge(_SETTINGS | {OTHER_CONNECTS: resources.other_connects})
+        self.judge_settings()
 
     async def _discover(self, discover: Discover) -> None:
         """It is a kernel connect, so it is made only where nothing could make it hang."""
         case = self.case
         answered = case.knock and case.knock.outcome == "rejected"
-        doubts = self.verdicts["packet size"].findings
+        doubts = self.verdicts[PACKET_SIZE].findings
         if self.failures or doubts or not answered or case.stuck != []:
             case.why_no_discovery = "the target was not asked, since the path is not proved"
             return

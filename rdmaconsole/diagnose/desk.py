@@ -1,0 +1,96 @@
+"""Asking a host for a diagnosis's facts. What comes back has the shape that the rules count on."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from rdmaconsole.collect.answers import Gap
+from rdmaconsole.diagnose import probes
+from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.fleet import Host
+from rdmaconsole.model.facts import Answer, Query
+from rdmaconsole.model.report import Problem
+
+T = TypeVar("T")
+_Answers = asyncio.Task[dict[str, Answer]]
+
+_SHAPES: dict[str, Any] = {
+    "probe_cm.knock": probes.Knock,
+    "probe_ip.who_has": dict[str, float],
+    "probe_ip.echo": probes.Echo,
+    "probe_ip.bounce": probes.Bounce,
+    "inspection.stuck_in": list[probes.StuckTask],
+    "inspection.exported": list[str],
+    "inspection.firewall": dict[str, str],
+}
+
+
+class Nonsense(RdmaconsoleError):
+    """A host's answer is malformed. It is that host's error, whichever host's work met it."""
+
+    def __init__(self, host: str, fact: str, error: Exception) -> None:
+        super().__init__(f"its answer for {fact!r} makes no sense ({error})")
+        self.host = host
+
+    def as_problem(self, host: str | None) -> Problem:
+        return super().as_problem(self.host)
+
+
+class Desk:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    async def ask(self, *queries: Query) -> dict[str, Answer]:
+        answers = await self._fetch(queries)
+        for query in queries:
+            if query.op in _SHAPES and not answers[query.name].error:
+                self.decoded(query.name, partial(msgspec.convert, answers[query.name].value, _SHAPES[query.op]))
+        return answers
+
+    async def _fetch(self, queries: tuple[Query, ...]) -> dict[str, Answer]:
+        return await self.host.ask(*queries)
+
+    def decoded(self, fact: str, decode: Callable[[], T]) -> T:
+        try:
+            return decode()
+        except Gap:
+            raise
+        except Exception as error:  # pyroute2 raises all kinds on bytes that are not netlink's.
+            raise Nonsense(self.host.name, fact, error) from error
+
+
+class SharedDesk(Desk):
+    """For many walks at once: each fact is asked and decoded once, and those asked together share a round trip."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._asked: dict[str, _Answers] = {}
+        self._waiting: list[Query] = []
+        self._next: _Answers | None = None
+        self._decoded: dict[str, object] = {}
+
+    async def _send_waiting(self) -> dict[str, Answer]:
+        queries, self._waiting, self._next = self._waiting, [], None
+        return await self.host.ask(*queries)
+
+    def _send(self, query: Query) -> _Answers:
+        if query.op.startswith("probe_"):  # It may wait for seconds, and must hold nothing else up.
+            return asyncio.create_task(self.host.ask(query))
+        self._waiting.append(query)
+        self._next = self._next or asyncio.create_task(self._send_waiting())
+        return self._next
+
+    async def _fetch(self, queries: tuple[Query, ...]) -> dict[str, Answer]:
+        for query in queries:
+            if query.name not in self._asked:
+                self._asked[query.name] = self._send(query)
+                self._asked[query.name].add_done_callback(lambda task: task.cancelled() or task.exception())
+        return {query.name: (await self._asked[query.name])[query.name] for query in queries}
+
+    def decoded(self, fact: str, decode: Callable[[], T]) -> T:
+        if fact not in self._decoded:
+            self._decoded[fact] = super().decoded(fact, decode)
+        return cast(T, self._decoded[fact])
