@@ -13,11 +13,11 @@ from rdmaconsole.fabric.convert import convert
 from rdmaconsole.fabric.document import Document, at, suggestion
 from rdmaconsole.fabric.roster import Roster, items
 from rdmaconsole.fabric.targets import UNREAD, TargetReader, split_address
-from rdmaconsole.model.address import is_wildcard
+from rdmaconsole.model.address import is_wildcard, parse_ip
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.initiator import ConnectOptions
 from rdmaconsole.model.secret import Secret
-from rdmaconsole.model.target import Target
+from rdmaconsole.model.target import Subsystem, Target, TargetPort
 
 PATH_LIMIT = 200_000
 CONNECT_FIELDS = (
@@ -32,6 +32,8 @@ class Fabric(Record, frozen=True, kw_only=True):
     paths: dict[str, list[WantedPath]] = {}
     """Every host that may be an initiator, with the paths that it should have."""
     roster: Roster | None = None
+    arrays: dict[str, Target] = {}
+    """The ports and NQNs of the targets that have no SSH, by name."""
 
 
 def _source(text: str | None) -> tuple[str | None, str | None]:
@@ -43,20 +45,45 @@ def _source(text: str | None) -> tuple[str | None, str | None]:
         raise InputError(f"the source {text!r} is neither an address nor a network") from None
 
 
+def _arrays(file: spec.FabricFile, roster: Roster, targets: dict[str, Target]) -> dict[str, Target]:
+    owners = {parse_ip(port.traddr): name for name, target in targets.items() for port in target.ports.values()}
+    arrays = {}
+    for name, section in file.arrays.items():
+        nqns, ports = {}, {}
+        with at("arrays", name):
+            if name in roster.hosts or name in roster.groups:
+                raise InputError(f"{name} is the name of a host or a group too; an array is never contacted")
+        for index, nqn in enumerate(
+            [section.subsystems] if isinstance(section.subsystems, str) else section.subsystems
+        ):
+            with at("arrays", name, "subsystems", index):
+                nqns[validate.subsystem_nqn(nqn)] = Subsystem(nqn=nqn)
+        for index, text in enumerate(section.ports):
+            with at("arrays", name, "ports", index):
+                traddr, trsvcid = split_address(text, None)
+                options = validate.connect_options(ConnectOptions(traddr=traddr, trsvcid=trsvcid))
+                if (owner := owners.setdefault(parse_ip(options.traddr), name)) != name:
+                    raise InputError(f"{traddr} is an address of {owner} too")
+            ports[index] = replace(TargetPort.at(index, options.traddr, options.trsvcid), subsystems=tuple(nqns))
+        arrays[name] = Target(ports=ports, subsystems=nqns)
+    return arrays
+
+
 class _ConnectionReader:
-    def __init__(self, roster: Roster, folder: Path, targets: dict[str, Target]) -> None:
+    def __init__(self, roster: Roster, folder: Path, targets: dict[str, Target], arrays: dict[str, Target]) -> None:
         self._roster, self._folder, self._targets = roster, folder, targets
+        self._servers = [*targets.values(), *arrays.values()]
         self.paths: dict[str, dict[object, WantedPath]] = {}
         self._policies: dict[tuple[str, str], str] = {}
         self._count = 0
 
     def _default_paths(self, nqn: str) -> list[spec.Path]:
-        known = [name for target in self._targets.values() for name in target.subsystems]
+        known = [name for target in self._servers for name in target.subsystems]
         if nqn not in known:
             with at("nqn"):
                 hint = suggestion(nqn, known) or "; give its `paths`"
                 raise InputError(f"no target in this file has the subsystem {nqn}{hint}")
-        ports = [port for target in self._targets.values() for port in target.ports_of(nqn) if port.trtype == "rdma"]
+        ports = [port for target in self._servers for port in target.ports_of(nqn) if port.trtype == "rdma"]
         if not ports or any(is_wildcard(port.traddr) or "%" in port.traddr for port in ports):
             why = "a port's address is a wildcard or link-local" if ports else "no RDMA port serves it"
             raise InputError(f"give the `paths` to {nqn}: {why}")
@@ -143,7 +170,8 @@ def fabric_of(document: Document) -> Fabric:
         for name, section in file.targets.items():
             with at("targets", name):
                 targets[name] = TargetReader(roster, document.folder, section).read()
-        connections = _ConnectionReader(roster, document.folder, targets)
+        arrays = _arrays(file, roster, targets)
+        connections = _ConnectionReader(roster, document.folder, targets, arrays)
         for index, connection in enumerate(file.connections):
             with at("connections", index):
                 connections.read(connection)
@@ -151,7 +179,7 @@ def fabric_of(document: Document) -> Fabric:
     busy = {*targets, *connections.paths}
     reached = (name for name, host in roster.hosts.items() if not host.nqn or name in busy)
     paths = {name: list(connections.paths.get(name, {}).values()) for name in reached}
-    return Fabric(targets=targets, paths=paths, roster=roster)
+    return Fabric(targets=targets, paths=paths, roster=roster, arrays=arrays)
 
 
 def load(path: str | Path) -> Fabric | Target:

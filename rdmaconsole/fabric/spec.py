@@ -122,6 +122,13 @@ class Target(Section, kw_only=True, frozen=True):
     attrs: Attributes = {}
 
 
+class Array(Section, kw_only=True, frozen=True):
+    """A target that has no SSH. It is never contacted or changed, only connected to."""
+
+    ports: Annotated[list[str], Meta(description="Its RDMA addresses: IP, IP:PORT or [IPv6]:PORT.")]
+    subsystems: Annotated[str | list[str], Meta(description="The NQNs that it serves on all of them.")] = []
+
+
 class Path(Section, kw_only=True, frozen=True):
     """One way to a subsystem."""
 
@@ -160,6 +167,7 @@ class FabricFile(Section, kw_only=True, frozen=True):
     hosts: Annotated[str | list[str] | dict[str, Host | None], Meta(description="As ssh would resolve them.")] = []
     groups: dict[str, Names] = {}
     targets: Annotated[dict[str, Target], Meta(description="By host.")] = {}
+    arrays: Annotated[dict[str, Array], Meta(description="By a name of your choice.")] = {}
     connections: list[Connection] = []
 
 
