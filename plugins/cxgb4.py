@@ -254,5 +254,6 @@ plugin = Plugin(
         "ip?RetransSegs": "TCP segments sent again: loss or delay on the way to the peer.",
         "ip?OutRsts": "TCP resets sent: connections refused or aborted.",
     },
+    error_counters=("ip?RetransSegs",),
     quirks=iwarp.QUIRKS + QUIRKS,
 )

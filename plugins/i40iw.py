@@ -260,5 +260,13 @@ plugin = Plugin(
         "cnpHandled": "Congestion notices obeyed: this host slowed down.",
         "cnpIgnored": "Congestion notices ignored.",
     },
+    error_counters=(
+        "tcpRetransSegs",
+        "tcpIn*Errors",
+        "ip?InDiscards",
+        "ip?InTruncatedPkts",
+        "ip?OutNoRoutes",
+        "rxVlanErrors",
+    ),
     quirks=iwarp.QUIRKS + QUIRKS,
 )

@@ -79,5 +79,6 @@ plugin = Plugin(
     ),
     products=mlx_names.PRODUCTS,
     counters=mlx_names.COUNTERS | mlx_lossless.STATISTICS | infiniband.COUNTERS,
+    error_counters=mlx_names.ERROR_COUNTERS,
     quirks=mlx_ports.QUIRKS + mlx_queues.QUIRKS + mlx_lossless.QUIRKS + infiniband.QUIRKS + QUIRKS,
 )

@@ -74,3 +74,12 @@ COUNTERS = {
     "?q_num_rae": "Requests refused over a memory key or its bounds.",
     "num_cqovf": "Completion queues that overflowed.",
 }
+
+# Not pauses, congestion notices or RNR, which are flow control at work, nor what a disconnect's flushes add to.
+ERROR_COUNTERS = (
+    *("out_of_buffer", "out_of_sequence", "packet_seq_err", "implied_nak_seq_err", "local_ack_timeout_err"),
+    *("duplicate_request", "req_*_retries_exceeded", "rx_icrc_encapsulated", "re*_remote_access_errors"),
+    *("req_remote_invalid_request", "resp_local_length_error"),
+    *("?q_num_oos", "rq_num_dup", "sq_num_to", "sq_num_tree", "sq_num_rree", "?q_num_rae", "num_cqovf"),
+    *("rx_prio?_discards", "rx_prio?_*_discard", "rx_discards_phy"),
+)

@@ -127,5 +127,10 @@ plugin = Plugin(
         "rdma_sends": "SEND messages completed.",
         "rdma_recvs": "Messages received.",
     },
+    # Not the RNR counters: a receiver that is briefly out of buffers is flow control.
+    error_counters=(
+        *("duplicate_request", "out_of_seq_request", "rcvd_seq_err", "completer_retry_err"),
+        *("retry_exceeded_err", "retry_rnr_exceeded_err", "send_err", "link_downed"),
+    ),
     quirks=iwarp.QUIRKS + QUIRKS,
 )

@@ -147,6 +147,8 @@ class Plugin:
     """Names, by a glob of the PCI id or, for a device that has none, of the driver."""
     counters: Mapping[str, str] = field(default_factory=dict)
     """Meanings, by a glob of the counter's name. In both, the first that fits is used."""
+    error_counters: tuple[str, ...] = ()
+    """Globs of the counters that stand still on a healthy fabric. `check --interval` reports those that rise."""
     quirks: tuple[Quirk, ...] = ()
 
     def __post_init__(self) -> None:
@@ -156,4 +158,5 @@ class Plugin:
         _require(self, Match, "match")
         _require(self, Reads, "reads")
         _require(self, Mapping, "products", "counters")
+        _require(self, str, "error_counters", many=True)
         _require(self, Quirk, "quirks", many=True)
