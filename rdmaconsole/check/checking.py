@@ -1,0 +1,132 @@
+"""Checking a fabric: reading it, judging every path, and applying the rules that span hosts."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import get_args
+
+from msgspec.structs import replace
+
+from rdmaconsole.check import cells, counters, drained, duplicates, exports, redundancy
+from rdmaconsole.check.causes import NOT_CHECKED, known_causes, not_checked
+from rdmaconsole.check.cells import Judged
+from rdmaconsole.check.expected import expected_paths
+from rdmaconsole.check.report import CheckReport, FailOn
+from rdmaconsole.check.survey import Survey, survey
+from rdmaconsole.check.walks import Walks
+from rdmaconsole.diagnose.case import Case
+from rdmaconsole.diagnose.probes import DEADLINE
+from rdmaconsole.errors import InputError
+from rdmaconsole.fabric.load import Fabric
+from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.finding import Finding, by_severity
+from rdmaconsole.model.initiator import Connection
+from rdmaconsole.model.report import Note
+from rdmaconsole.plugin_registry import Registry
+
+LONGEST_INTERVAL = 3600
+# Within one severity, what follows from another finding comes after it.
+_SYMPTOMS = ("no-usable-path", "path-missing", "namespace-missing", "reconnecting", "single-path", NOT_CHECKED)
+# Judging is pure, and must let the hosts' heartbeats and the console's drawing go on.
+_CELLS_A_TURN = 100
+
+
+def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> Iterator[Finding]:
+    cases: dict[str, dict[str, Case]] = defaultdict(dict)
+    served: dict[str | None, list[Connection]] = defaultdict(list)
+    for one in judged:
+        if one.case and one.path.connection and one.path.is_live:
+            cases[one.path.initiator][one.path.connection.controller] = one.case
+            served[one.path.target].append(one.path.connection)
+    snapshots = found.snapshots.values()
+    told = {(e.host, e.source) for one in judged for finding in one.cell.findings for e in finding.evidence}
+    for conflict in duplicates.namespaces(snapshots):
+        if not any((evidence.host, evidence.source) in told for evidence in conflict.evidence):
+            yield conflict
+    yield from duplicates.hosts(snapshots)
+    for snapshot in snapshots:
+        yield from redundancy.findings(snapshot, cases[snapshot.host])
+        yield from drained.findings(snapshot)
+        yield from exports.open_subsystems(snapshot)
+        yield from exports.sizes(snapshot, served[snapshot.host])
+        for part, what in (("gids", "its GIDs"), ("cm_ids", "its listeners")):
+            if part in snapshot.gaps and snapshot.devices:
+                yield not_checked(snapshot.host, what, snapshot.gaps[part], f"rdmaconsole {part.replace('_', '-')}")
+    for before, after in found.samples:
+        yield from counters.findings(before, after, plugins)
+
+
+def _folded(findings: Iterable[Finding]) -> list[Finding]:
+    """Each once, with how often it was met, and root causes first."""
+    first: dict[object, Finding] = {}
+    counts: Counter[object] = Counter()
+    for finding in findings:
+        key = finding.host, finding.cause, finding.severity, finding.summary
+        first.setdefault(key, finding)
+        counts[key] += 1
+    folded = (replace(finding, count=counts[key]) for key, finding in first.items())
+    return sorted(folded, key=lambda f: (by_severity(f), _SYMPTOMS.index(f.cause) if f.cause in _SYMPTOMS else -1))
+
+
+def _hosts(fleet: Fleet, fabric: Fabric | None, only: Collection[str] | None) -> tuple[list[str], list[str]]:
+    """Those whose paths are checked, and those that are read."""
+    if fabric is None:
+        return list(fleet.hosts if only is None else only), list(dict.fromkeys((*fleet.hosts, *(only or ()))))
+    chosen = [name for name in dict.fromkeys((*fabric.targets, *fabric.paths)) if only is None or name in only]
+    return chosen, list(dict.fromkeys((*fabric.targets, *chosen)))
+
+
+def _notes(fleet: Fleet, found: Survey, judged: list[Judged]) -> Iterator[Note]:
+    if fleet.recording and found.snapshots:
+        moment = time.strftime("%F %T", time.localtime(min(one.time for one in found.snapshots.values())))
+        yield Note(host=None, message=f"this goes by the facts as they were recorded at {moment}")
+    if found.snapshots and not judged and not any(one.target.subsystems for one in found.snapshots.values()):
+        yield Note(host=None, message="no path was checked: these hosts have no subsystem and no RDMA connection")
+
+
+async def check(
+    fleet: Fleet,
+    fabric: Fabric | None = None,
+    *,
+    only: Collection[str] | None = None,
+    probe: bool = False,
+    interval: float | None = None,
+    deadline: float = DEADLINE,
+    ignore: Iterable[str] = (),
+    fail_on: FailOn = "error",
+) -> CheckReport:
+    """The findings for the fleet's hosts, or for those of `fabric`, and the matrix of their paths.
+
+    `only` limits whose paths are checked; the targets are read all the same. Without `probe` no packet is sent on
+    the fabric, and `deadline` is how long a probe waits. Error counters are watched for `interval` seconds, if given.
+    Findings with a cause in `ignore` go to `ignored`, where they do not bear on the exit code.
+    """
+    ignored = known_causes([ignore] if isinstance(ignore, str) else ignore, fleet.plugins)
+    if fail_on not in get_args(FailOn):
+        raise InputError(f"fail_on is 'error' or 'warning', not {fail_on!r}")
+    if interval is not None and not 0 <= interval <= LONGEST_INTERVAL:
+        raise InputError(f"the interval is from 0 to {LONGEST_INTERVAL} seconds, not {interval}")
+    initiators, names = _hosts(fleet, fabric, only)
+    found = await survey(fleet, names, interval)
+    paths = expected_paths(found, fabric, initiators)
+    walks = Walks(fleet, found, paths)
+    await walks.gather(probe=probe, deadline=deadline)
+    judged = []
+    for number, path in enumerate(paths, 1):
+        judged.append(cells.judge(path, walks.of(path), found, fleet))
+        if number % _CELLS_A_TURN == 0:
+            await asyncio.sleep(0)
+    judged = list(cells.without_other_networks(judged))
+    matrix = [one.cell for one in judged]
+    of_cells = (finding for cell in matrix for finding in cell.findings)
+    findings = _folded((*of_cells, *_host_findings(found, judged, fleet.plugins), *cells.unproved_paths(matrix)))
+    return CheckReport(
+        results=[finding for finding in findings if finding.cause not in ignored],
+        errors=list(dict.fromkeys(found.errors)),
+        notes=list(_notes(fleet, found, judged)),
+        matrix=matrix,
+        ignored=[finding for finding in findings if finding.cause in ignored],
+        hosts=names,
+        fail_on=fail_on,
+    )

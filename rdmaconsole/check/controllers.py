@@ -1,0 +1,91 @@
+"""Paths whose controller is reconnecting, is gone, or lacks a disk."""
+
+import re
+
+from rdmaconsole.check.causes import finding
+from rdmaconsole.diagnose import history
+from rdmaconsole.diagnose.access import some
+from rdmaconsole.diagnose.case import Case
+from rdmaconsole.model.finding import Evidence, Finding
+from rdmaconsole.model.initiator import Connection
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import NVMET
+
+_ATTEMPT = re.compile(r"Failed reconnect attempt (\d{1,10})")
+
+
+def seconds_left(snapshot: Snapshot, connection: Connection) -> int | None:
+    """The kernel counts attempts, not seconds, and tells the count only in its log. Each attempt takes time of its
+    own, so this is the least that is left."""
+    limit, delay = connection.ctrl_loss_tmo, connection.reconnect_delay
+    lines = history.lines_of(snapshot, connection.controller)
+    waits = [line for line in lines if "Reconnecting in " in line.text]
+    if limit is None or limit < 0 or not delay or not waits:
+        return None
+    attempts = [int(match[1]) for line in lines if (match := _ATTEMPT.search(line.text))]
+    waited = min(max(history.uptime_of(snapshot) - waits[-1].uptime, 0), delay)
+    return max(int(limit - (attempts[-1] if attempts else 0) * delay - waited), 0)
+
+
+def reconnecting(case: Case, connection: Connection, left: int | None) -> Finding:
+    here, name, limit = case.initiator, connection.controller, connection.ctrl_loss_tmo
+    evidence = [here.says(f"its state is {connection.state}", f"/sys/class/nvme/{name}/state")]
+    if limit is not None:
+        evidence.append(here.says("off" if limit < 0 else f"{limit} s", f"/sys/class/nvme/{name}/ctrl_loss_tmo"))
+    attempts = [line for line in history.lines_of(here.snapshot, name) if _ATTEMPT.search(line.text)]
+    evidence += [here.says(line.text, "kernel log") for line in attempts[-1:]]
+    fix = ["Mend the path, and it comes back by itself."]
+    if limit is not None and limit < 0:
+        fate = "it never gives up"
+    else:
+        why = here.snapshot.gaps.get("kernel_log", "no attempt is in it yet")
+        unknown = f"the time left before it goes for good is not known (the kernel log: {why})"
+        fate = unknown if left is None else f"it has at least {left} s left before it goes for good"
+        fix += ["To keep it trying for ever:", here.run("echo", -1, to=f"/sys/class/nvme/{name}/ctrl_loss_tmo")]
+    # Where no other path is left, `no-usable-path` is the error.
+    return case.finding(
+        "reconnecting", f"{connection.title} is reconnecting; {fate}", evidence, *fix, severity="warning"
+    )
+
+
+def missing(case: Case) -> Finding:
+    here, options = case.initiator, case.options
+    evidence = [
+        Evidence(fact=f"{here.name} connects to {options.nqn} at {options.endpoint}", source="the fabric file"),
+        here.says("it has no such controller", "/sys/class/nvme"),
+    ]
+    removals = [line for line in here.snapshot.kernel_log if f'Removing ctrl: NQN "{options.nqn}"' in line.text]
+    evidence += [here.says(str(line), "kernel log") for line in removals[-1:]]
+    return case.finding(
+        "path-missing",
+        f"{here.name} is not connected to {options.nqn} at {options.endpoint}, and the kernel is not trying",
+        evidence,
+        "Mend any cause that is named for this path, then connect it again with `rdmaconsole apply FILE`.",
+    )
+
+
+def no_source(host: str, why: str) -> Finding:
+    evidence = [Evidence(host=host, fact=why, source="ip addr")]
+    fix = "Put the address back, or correct `source` in the fabric file."
+    return finding(host, "source-not-local", "error", f"on {host}, {why}", evidence, fix)
+
+
+def lacking_disks(case: Case, connection: Connection) -> Finding | None:
+    there, subsystem = case.nvmet, case.subsystem
+    if not (there and subsystem) or subsystem.is_passthru:
+        return None
+    seen = {disk.nsid for disk in connection.namespaces}
+    lacking = [str(own.nsid) for own in subsystem.namespaces if own.enabled and own.nsid not in seen]
+    if not lacking:
+        return None
+    return case.finding(
+        "namespace-missing",
+        f"{connection.title} is live, but lacks namespace {some(lacking)}",
+        [
+            there.says(f"enabled: {some(lacking)}", f"{NVMET}/subsystems/{subsystem.nqn}/namespaces"),
+            case.initiator.says("it has no such disk", f"/sys/class/nvme/{connection.controller}"),
+        ],
+        "If two targets serve it, it needs the same ids on both. Scan again; the kernel logs why it refuses one:",
+        case.initiator.run("echo", 1, to=f"/sys/class/nvme/{connection.controller}/rescan_controller"),
+        certainty="likely",  # A scan may be under way.
+    )

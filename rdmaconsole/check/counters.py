@@ -1,0 +1,92 @@
+"""Error counters that rise."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from rdmaconsole import plugin_hooks
+from rdmaconsole.check.causes import finding, not_checked
+from rdmaconsole.diagnose.access import some
+from rdmaconsole.model.finding import Evidence, Finding
+from rdmaconsole.model.rdma import Counter
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.plugin_registry import Registry
+
+# InfiniBand's PortCounters, with the width in bits at which each stops (drivers/infiniband/core/sysfs.c).
+PORT_ERRORS = {
+    "symbol_error": 16,
+    "link_error_recovery": 8,
+    "link_downed": 8,
+    "port_rcv_errors": 16,
+    "port_rcv_remote_physical_errors": 16,
+    "port_rcv_switch_relay_errors": 16,
+    "port_xmit_discards": 16,
+    "port_xmit_constraint_errors": 8,
+    "port_rcv_constraint_errors": 8,
+    "local_link_integrity_errors": 4,
+    "excessive_buffer_overrun_errors": 4,
+    "VL15_dropped": 16,
+}
+_WHAT = "its error counters"
+
+
+def is_port_error(counter: Counter) -> bool:
+    return counter.group == "counters" and counter.name in PORT_ERRORS
+
+
+def _errors_of(snapshot: Snapshot, plugins: Registry) -> Iterator[Counter]:
+    patterns: dict[str, list[str]] = defaultdict(list)
+    for plugin in plugins.working:
+        for device in plugin_hooks.matched(plugin, snapshot):
+            patterns[device.device] += plugin.error_counters
+    for counter in snapshot.counters:
+        if is_port_error(counter) or any(fnmatchcase(counter.name, glob) for glob in patterns[counter.device]):
+            yield counter
+
+
+def _key(counter: Counter) -> object:
+    return counter.device, counter.port, counter.group, counter.name
+
+
+def _place(counter: Counter) -> str:
+    return counter.device + ("" if counter.port is None else f" port {counter.port}")
+
+
+def _says(counter: Counter, fact: str) -> Evidence:
+    port = "" if counter.port is None else f"/ports/{counter.port}"
+    source = "ethtool -S" if counter.group == "ethtool" else f"{counter.device}{port}/{counter.group}"
+    meaning = f". {counter.meaning}" if counter.meaning else ""
+    return Evidence(host=counter.host, fact=f"{counter.name} {fact}{meaning}", source=source)
+
+
+def findings(before: Snapshot, after: Snapshot, plugins: Registry) -> Iterator[Finding]:
+    host, seconds = after.host, after.time - before.time
+    if gap := before.gaps.get("counters") or after.gaps.get("counters"):
+        yield not_checked(host, _WHAT, gap, "/sys/class/infiniband")
+        return
+    if seconds == 0:
+        yield not_checked(host, _WHAT, "the recording has one reading of them", "the recording")
+        return
+    if after.adapter_facts.error and any(device.pci for device in after.devices):
+        yield not_checked(host, "the counters that plugins add", after.adapter_facts.error, "ethtool -S")
+    old = {_key(counter): counter.value for counter in before.counters}
+    risen: dict[str, dict[str, Evidence]] = defaultdict(dict)
+    stopped: dict[str, dict[str, Evidence]] = defaultdict(dict)
+    for counter in _errors_of(after, plugins):
+        was, now = old.get(_key(counter), counter.value), counter.value
+        if now > was:
+            risen[_place(counter)][counter.name] = _says(counter, f"rose by {now - was:,} to {now:,}")
+        elif 0 < now < was:
+            risen[_place(counter)][counter.name] = _says(
+                counter, f"was reset or wrapped, and has reached {now:,} since"
+            )
+        elif is_port_error(counter) and now == 2 ** PORT_ERRORS[counter.name] - 1:
+            stopped[_place(counter)][counter.name] = _says(counter, f"is {now:,}, its largest value")
+    for place, counters in risen.items():
+        summary = f"{some(list(counters), 4)} rose on {host}'s {place} in {abs(seconds):.0f} s"
+        fix = "Check the cable and the switch port, then congestion and flow control."
+        yield finding(host, "error-counter-rising", "warning", summary, counters.values(), fix)
+    for place, counters in stopped.items():
+        summary = f"{some(list(counters), 4)} on {host}'s {place} can count no higher, so new errors go unseen"
+        fix = "Reset the port's counters (perfquery -R), and check again."
+        yield finding(host, "error-counter-saturated", "warning", summary, counters.values(), fix)

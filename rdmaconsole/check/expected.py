@@ -1,0 +1,168 @@
+"""The paths that should work: the fabric file's, the connected ones, and those of allowed hosts. No I/O."""
+
+import ipaddress
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rdmaconsole.change.drain_notes import undrained
+from rdmaconsole.change.initiator import WantedPath, with_source
+from rdmaconsole.check.report import Origin
+from rdmaconsole.check.survey import Survey
+from rdmaconsole.diagnose.diagnosis import holder_among, options_like
+from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.fabric.keys import KEPT
+from rdmaconsole.fabric.load import Fabric
+from rdmaconsole.model.address import IP, is_wildcard, parse_ip
+from rdmaconsole.model.identity import with_identity
+from rdmaconsole.model.initiator import DISCOVERY_NQN, Connection, ConnectOptions
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import TargetPort
+
+
+@dataclass(frozen=True)
+class Expected:
+    initiator: str
+    options: ConnectOptions
+    origin: Origin
+    target: str | None = None
+    connection: Connection | None = None
+    array: str | None = None
+    key_unknown: bool = False
+    """Nothing says which key the host would connect with."""
+    no_source: str | None = None
+    """Why the fabric file's source network gives the host no address."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.connection is not None and self.connection.state == "live"
+
+
+def has_io_queues(connection: Connection) -> bool:
+    """A discovery controller may have an NQN of its own; it never has an I/O queue."""
+    return not connection.is_going and connection.nqn != DISCOVERY_NQN and connection.io_queues != 0
+
+
+def _is_rdma_path(connection: Connection) -> bool:
+    addressed = parse_ip(connection.traddr) is not None and (connection.trsvcid or "0").isdecimal()
+    return connection.transport == "rdma" and addressed and has_io_queues(connection)
+
+
+def _place(options: ConnectOptions) -> tuple[str, IP | None, str]:
+    return options.nqn, parse_ip(options.traddr), options.trsvcid
+
+
+def _addresses(port: TargetPort, target: Snapshot, initiator: Snapshot) -> list[str]:
+    """A wildcard stands for those of the target's RDMA addresses that are on one of the initiator's subnets."""
+    ip = parse_ip(port.traddr)
+    if port.trtype != "rdma" or ip is None or ip.is_link_local or not port.trsvcid.isdecimal():
+        return []  # A link-local address needs the initiator's interface, which nothing here names.
+    if not is_wildcard(port.traddr):
+        return [port.traddr]
+    own = [address for rdma in initiator.ports for netdev in rdma.netdevs for address in netdev.addresses]
+    held = (parse_ip(address.ip) for rdma in target.ports for netdev in rdma.netdevs for address in netdev.addresses)
+    fitting = (one for one in held if one and one.version == ip.version and not one.is_link_local)
+    return list(dict.fromkeys(str(one) for one in fitting if any(address.covers(one) for address in own)))
+
+
+class _Finder:
+    def __init__(self, survey: Survey, fabric: Fabric | None) -> None:
+        self._survey = survey
+        self._claimants: dict[IP | None, dict[str, Snapshot]] = defaultdict(dict)
+        self._holders: dict[str, str | None] = {}
+        self._allowing: dict[str, list[tuple[Snapshot, str, list[TargetPort]]]] = defaultdict(list)
+        for snapshot in survey.snapshots.values():
+            held = (address.ip for netdev in snapshot.netdevs for address in netdev.addresses)
+            ports = defaultdict(list)
+            for address in (*held, *(port.traddr for port in snapshot.target.ports.values())):
+                self._claimants[parse_ip(address)][snapshot.host] = snapshot
+            for port in undrained(snapshot.target, survey.drains[snapshot.host]).ports.values():
+                for nqn in port.subsystems:
+                    ports[nqn].append(port)
+            for nqn, subsystem in snapshot.target.subsystems.items():
+                for hostnqn in subsystem.allowed_hosts:
+                    self._allowing[hostnqn].append((snapshot, nqn, ports[nqn]))
+        self._arrays = {
+            parse_ip(port.traddr): name
+            for name, array in (fabric.arrays if fabric else {}).items()
+            for port in array.ports.values()
+        }
+
+    def _holder(self, address: str) -> str | None:
+        if address not in self._holders:
+            holder = holder_among(self._claimants[parse_ip(address)].values(), address)
+            self._holders[address] = holder.host if holder else None
+        return self._holders[address]
+
+    def _path(self, host: str, options: ConnectOptions, origin: Origin, connection: Connection | None) -> Expected:
+        array = self._arrays.get(parse_ip(options.traddr))
+        return Expected(host, options, origin, None if array else self._holder(options.traddr), connection, array)
+
+    def _from_file(self, host: str, wanted: WantedPath, connected: dict[object, list[Connection]]) -> Expected:
+        snapshot, options, no_source = self._survey.snapshots.get(host), wanted.options, None
+        if snapshot and wanted.network:
+            try:
+                options = with_source(wanted, snapshot).options
+            except RdmaconsoleError as error:
+                no_source = str(error)
+        options = with_identity(options, snapshot.system) if snapshot else options
+        fitting = (c for c in connected.get(_place(options), ()) if _fits(c, options, wanted.network))
+        connection = min(fitting, key=lambda c: c.state != "live", default=None)
+        key_unknown = connection is None and KEPT in (options.secret, options.ctrl_secret)
+        if connection:
+            options = options_like(connection)  # A reconnect goes by these, whatever the file says.
+        elif key_unknown:
+            options = replace(options, secret=None, ctrl_secret=None)
+        path = self._path(host, options, "file", connection)
+        # Where an address has moved to another host, the kernel goes there too.
+        target = path.target or (wanted.target and self._survey.machine(wanted.target))
+        return Expected(host, options, "file", target, connection, path.array, key_unknown, no_source)
+
+    def _allowed(self, snapshot: Snapshot, taken: set[object]) -> Iterator[Expected]:
+        identities = {c.hostnqn: c.hostid for c in snapshot.connections if _is_rdma_path(c)}
+        identities.setdefault(snapshot.system.hostnqn, snapshot.system.hostid)
+        otherwise = {c.nqn for c in snapshot.connections} - {c.nqn for c in snapshot.connections if _is_rdma_path(c)}
+        for hostnqn, hostid in identities.items():
+            for target, nqn, ports in self._allowing.get(hostnqn or "", ()):
+                for port in () if nqn in otherwise else ports:  # It uses that one over another transport.
+                    for address in _addresses(port, target, snapshot):
+                        options = ConnectOptions(
+                            traddr=address, trsvcid=port.trsvcid, nqn=nqn, hostnqn=hostnqn, hostid=hostid
+                        )
+                        if _place(options) not in taken:
+                            taken.add(_place(options))
+                            yield Expected(snapshot.host, options, "allowed", target.host, key_unknown=True)
+
+    def paths_of(self, host: str, wanted: list[WantedPath]) -> Iterator[Expected]:
+        snapshot = self._survey.snapshots.get(host)
+        connected: dict[object, list[Connection]] = defaultdict(list)
+        for connection in filter(_is_rdma_path, snapshot.connections if snapshot else ()):
+            connected[_place(options_like(connection))].append(connection)
+        from_file = [self._from_file(host, path, connected) for path in wanted]
+        yield from from_file
+        matched = {path.connection.controller for path in from_file if path.connection}
+        for connection in (c for group in connected.values() for c in group if c.controller not in matched):
+            yield self._path(host, options_like(connection), "connection", connection)
+        if snapshot and not wanted:
+            yield from self._allowed(snapshot, set(connected))
+
+
+def _fits(connection: Connection, options: ConnectOptions, network: str | None) -> bool:
+    """What the file leaves open, such as the source address, the connection may have chosen."""
+    source = parse_ip(connection.host_traddr)
+    if network and not options.host_traddr and not (source and source in ipaddress.ip_network(network)):
+        return False
+    chosen = {
+        name: getattr(options, name) or getattr(connection, name) for name in ("host_traddr", "hostnqn", "hostid")
+    }
+    return connection.matches(replace(options, **chosen))
+
+
+def expected_paths(survey: Survey, fabric: Fabric | None, initiators: Collection[str]) -> list[Expected]:
+    wanted: dict[str, list[WantedPath]] = defaultdict(list)
+    for name in initiators:
+        wanted[survey.machine(name)] += fabric.paths.get(name, ()) if fabric else ()
+    finder = _Finder(survey, fabric)
+    return [path for host, paths in wanted.items() for path in finder.paths_of(host, list(dict.fromkeys(paths)))]

@@ -1,0 +1,53 @@
+"""Cutting a host's facts down to what bears on one path.
+
+The rules of a diagnosis search every connection and cm_id of both ends. That is nothing for one connect, and would
+make a matrix quadratic.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from rdmaconsole.diagnose.case import End
+from rdmaconsole.diagnose.resources import id_range, target_queues
+from rdmaconsole.model.initiator import Connection
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import Subsystem
+
+_SHOWN_CONNECTS = 3
+
+
+def _bare(identifier: str) -> str:
+    return identifier.rpartition(".")[2].replace("-", "")
+
+
+class Narrower:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        queues = target_queues(End(snapshot))
+        self._queue_count = len(queues)
+        listeners = (cm_id for cm_id in snapshot.cm_ids if cm_id.state == "LISTEN")
+        self._cm_ids = (*listeners, *queues[:1])
+        self._by_nqn: dict[str, list[Connection]] = defaultdict(list)
+        self._by_disk: dict[str, list[Connection]] = defaultdict(list)
+        for connection in snapshot.connections:
+            self._by_nqn[connection.nqn].append(connection)
+            for disk in connection.namespaces:
+                self._by_disk[_bare(disk.wwid or "?")].append(connection)
+        identities = {(c.hostnqn, c.hostid): c for c in reversed(snapshot.connections)}
+        connecting = [c for c in snapshot.connections if c.state in ("new", "connecting")]
+        self._always = [*identities.values(), *connecting[:_SHOWN_CONNECTS]]
+
+    def ids_are_scarce(self, subsystem: Subsystem | None) -> bool:
+        """Then every controller counts, and nothing may be left out."""
+        return subsystem is not None and self._queue_count >= len(id_range(subsystem))
+
+    def as_target(self) -> Snapshot:
+        return replace(self.snapshot, cm_ids=self._cm_ids)
+
+    def as_initiator(self, nqn: str, subsystem: Subsystem | None, own: Connection | None) -> Snapshot:
+        namespaces = subsystem.namespaces if subsystem else ()
+        ids = (_bare(one.attrs.get(name, "")) for one in namespaces for name in ("device_uuid", "device_nguid"))
+        rivals = (connection for one in ids for connection in self._by_disk.get(one, ()))
+        kept = {c.controller: c for c in (*filter(None, [own]), *self._by_nqn.get(nqn, ()), *self._always, *rivals)}
+        return replace(self.snapshot, connections=tuple(kept.values()))

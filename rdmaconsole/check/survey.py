@@ -1,0 +1,81 @@
+"""Reading each host, in a few round trips however many paths it has."""
+
+import asyncio
+from collections.abc import Collection
+from copy import copy
+from dataclasses import dataclass, field
+
+from rdmaconsole.change.drain_notes import drains_of
+from rdmaconsole.check import facts
+from rdmaconsole.collect.answers import require
+from rdmaconsole.diagnose import facts as diagnosis_facts
+from rdmaconsole.errors import RdmaconsoleError, Unreachable
+from rdmaconsole.fleet import Fleet, Host
+from rdmaconsole.model.drain import Drain
+from rdmaconsole.model.report import Problem, Report
+from rdmaconsole.model.snapshot import Snapshot
+
+_COUNTER_PARTS = ("counters", "devices")
+
+
+@dataclass
+class Survey:
+    snapshots: dict[str, Snapshot] = field(default_factory=dict)
+    """One a machine, under the first of its names."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    samples: list[tuple[Snapshot, Snapshot]] = field(default_factory=list)
+    """Each machine's counters, before and after the interval."""
+    drains: dict[str, list[Drain]] = field(default_factory=dict)
+    errors: list[Problem] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+
+    def machine(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+
+async def _read(host: Host) -> Report[Snapshot]:
+    snapshot = await host.snapshot(*diagnosis_facts.PARTS, extra=(*diagnosis_facts.SETTINGS, *facts.QUERIES))
+    require(snapshot, "net", "devices", "connections")
+    if backing := facts.backing_queries(snapshot):
+        snapshot.facts.update(await host.ask(*backing))
+    try:
+        require(snapshot, "target")
+    except RdmaconsoleError as error:  # Its own connections can still be checked.
+        return Report([snapshot], [error.as_problem(host.name)])
+    return Report([snapshot])
+
+
+async def _sample(host: Host, interval: float) -> Report[tuple[Snapshot, Snapshot]]:
+    if recording := host.fleet.recording:
+        at_start = copy(host.fleet)
+        at_start.recording = recording.after(0)
+        before = await Host(at_start, host.name).snapshot(*_COUNTER_PARTS)
+    else:
+        before = await host.snapshot(*_COUNTER_PARTS)
+        await asyncio.sleep(interval)
+    return Report([(before, await host.snapshot(*_COUNTER_PARTS))])
+
+
+async def survey(fleet: Fleet, names: Collection[str], interval: float | None) -> Survey:
+    found, hosts = Survey(), []
+    for name in names:
+        if fleet.recording and name not in fleet.recording.header.hosts:
+            found.errors.append(Unreachable("it is not in the recording").as_problem(name))
+        else:
+            hosts.append(fleet.add(name))
+    read = await fleet.each(_read, hosts)
+    found.errors += read.errors
+    first_names: dict[object, str] = {}
+    for snapshot in read.results:
+        system = snapshot.system
+        first = first_names.setdefault((system.boot_id or snapshot.host, system.hostname), snapshot.host)
+        if first == snapshot.host:
+            found.snapshots[first], found.drains[first] = snapshot, drains_of(snapshot)
+        else:
+            found.aliases[snapshot.host] = first
+    found.unread = [name for name in names if found.machine(name) not in found.snapshots]
+    if interval:  # Before any probe, which could move the counters itself.
+        sampled = await fleet.each(lambda host: _sample(host, interval), map(fleet.add, found.snapshots))
+        found.samples = sampled.results
+        found.errors += sampled.errors
+    return found
