@@ -34,6 +34,7 @@ class Host:
     def __init__(self, fleet: "Fleet", name: str, local: bool = False) -> None:
         self.fleet, self.name, self.local = fleet, name, local or fleet.access.get(name, Access()).local
         self._opening: asyncio.Task[Link] | None = None
+        self._built: collect.Built = {}
 
     async def link(self) -> Link:
         opening = self._opening
@@ -56,18 +57,18 @@ class Host:
         login = asyncio.create_task(self.link())
         login.add_done_callback(lambda task: task.cancelled() or task.exception())
         # Building the queries imports pyroute2, which takes about as long as a login.
-        queries = await asyncio.to_thread(collect.queries, parts)
+        queries = collect.queries(parts) if self._built else await asyncio.to_thread(collect.queries, parts)
         if adapters.are_due(parts):
             queries += adapters.queries(self.fleet.plugins.working)
         answers = await (await login).ask(list({query.name: query for query in (*queries, *extra)}.values()))
-        snapshot = adapters.add_to(collect.build(self.name, parts, answers))
+        snapshot = adapters.add_to(collect.build(self.name, parts, answers, self._built))
         return self.fleet.plugins.annotate(snapshot) if snapshot.devices else snapshot
 
     async def close(self) -> None:
         opening, self._opening = self._opening, None
         if opening:
             opening.cancel()
-            with suppress(RdmaconsoleError, asyncio.CancelledError):
+            with suppress(Exception, asyncio.CancelledError):  # Whoever waited for the login has its error.
                 await (await opening).close()
 
 

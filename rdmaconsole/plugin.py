@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from rdmaconsole.model.adapter import Adapter, Concern, Connect, End
 from rdmaconsole.model.logrule import LogRule
@@ -31,6 +32,7 @@ API_VERSION = 1
 _RELEASE = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?(?:-(?:0\.|\d{6})?rc(\d+))?")
 
 
+@lru_cache
 def _release(text: str) -> tuple[float, ...] | None:
     """In order of age: 4.17-rc3 comes before 4.17."""
     parts = _RELEASE.match(text)

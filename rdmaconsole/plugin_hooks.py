@@ -22,7 +22,8 @@ def _quirks(plugin: Plugin, adapter: Adapter, port: Port | None = None) -> list[
     """The ports of one adapter can differ in transport."""
     device = replace(adapter.device, transport=port.transport) if port else adapter.device
     kernel = adapter.snapshot.system.kernel
-    return [quirk for quirk in plugin.quirks if plugin.match.fits(device, kernel) and quirk.match.fits(device, kernel)]
+    quirks = plugin.quirks if plugin.match.fits(device, kernel) else ()
+    return [quirk for quirk in quirks if quirk.match.fits(device, kernel)]
 
 
 def _look_up(table: Mapping[str, str], name: str) -> str | None:

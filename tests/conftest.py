@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.lab.harness import Lab, why_unavailable
+from tests.support.sshd import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -75,3 +76,13 @@ def target_lab(lab_session):
     with lab_session.turn():
         lab_session.reset(export=True)
         yield lab_session
+
+
+@pytest.fixture
+async def site(tmp_path, monkeypatch):
+    """SSH servers on loopback, and a home with no keys."""
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    site = Site(tmp_path)
+    yield site
+    site.close()

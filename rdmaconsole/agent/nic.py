@@ -94,15 +94,18 @@ def devlink_parameters(pci: str, names: List[str]) -> Dict[str, Any]:
     }
 
 
-def _ethtool(netdev: str, request: bytes, room: int) -> bytes:
-    buffer = array.array("B", request + bytes(room))
+def _ethtool(netdev: str, request: bytes, room: int) -> memoryview:
+    buffer = array.array("B", [0]) * (len(request) + room)
+    buffer[: len(request)] = array.array("B", request)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as link:
         fcntl.ioctl(link, SIOCETHTOOL, struct.pack("16sP", os.fsencode(netdev), buffer.buffer_info()[0]).ljust(40))
-    return buffer.tobytes()
+    return memoryview(buffer)
 
 
 def statistics(netdev: str) -> Dict[str, int]:
     count = struct.unpack_from("=I", _ethtool(netdev, struct.pack("=IIQ", GSSET_INFO, 0, 1 << ETH_SS_STATS), 4), 16)[0]
+    if not count:
+        return {}
     # The kernel writes as many as there are now, whatever room was offered, and a change of channels adds some.
     room = count + (1 << 15)
     names = _ethtool(netdev, struct.pack("=III", GSTRINGS, ETH_SS_STATS, count), room * GSTRING_LEN)

@@ -25,9 +25,27 @@ class Options(SimpleNamespace):
     show_secrets: bool
 
 
+def _complete_hosts(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from pathlib import Path
+
+    from rdmaconsole.transport.ssh_config import SshConfig
+
+    given = context.params.get("ssh_config") or context.find_root().params.get("ssh_config")
+    before, comma, last = typed.rpartition(",")
+    names = SshConfig(Path(given) if given else None).names
+    return [before + comma + name for name in names if name.startswith(last)]
+
+
 _FILE = click.Path(exists=True, dir_okay=False)
 _OPTIONS = (
-    click.option("-H", "--hosts", multiple=True, metavar="LIST", help="Hosts, such as a,user@b,node[01-64]."),
+    click.option(
+        "-H",
+        "--hosts",
+        multiple=True,
+        metavar="LIST",
+        shell_complete=_complete_hosts,
+        help="Hosts, such as a,user@b,node[01-64].",
+    ),
     click.option(
         "--inventory",
         type=click.Path(exists=True),

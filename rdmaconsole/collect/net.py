@@ -1,6 +1,7 @@
 """Network interfaces and their addresses, from rtnetlink."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,9 @@ from rdmaconsole.model.snapshot import Snapshot
 _BOND_STATE_BACKUP = 1
 # For these, IFLA_LINK is a peer and not what the interface sits on.
 _PAIRED_KINDS = ("veth", "netkit", "vxcan")
+_LINK_HEADER, _ADDRESS_HEADER = 32, 24  # nlmsghdr, then ifinfomsg or ifaddrmsg
+_LINK_ATTRIBUTES = {1, 3, 4, 5, 10, 18, 37}  # IFLA_ADDRESS, IFNAME, MTU, LINK, MASTER, LINKINFO, LINK_NETNSID
+_ADDRESS_ATTRIBUTES = {1, 2}  # IFA_ADDRESS, LOCAL
 
 
 def route_query(name: str, message: Any, kind: int, *, dump: bool = True) -> Query:
@@ -29,9 +33,9 @@ def queries() -> list[Query]:
     return [route_query("links", ifinfmsg(), RTM_GETLINK), route_query("addresses", ifaddrmsg(), RTM_GETADDR)]
 
 
-def _addresses(snapshot: Snapshot) -> dict[int, list[Address]]:
+def _addresses(replies: Sequence[str]) -> dict[int, list[Address]]:
     by_index = defaultdict(list)
-    for message in netlink.decode(ifaddrmsg, value_of(snapshot.facts, "addresses")):
+    for message in netlink.decode(ifaddrmsg, replies):
         if ip := message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS"):
             usable = not message["flags"] & (IFA_F_TENTATIVE | IFA_F_DADFAILED)
             by_index[message["index"]].append(Address(ip=ip, prefix=message["prefixlen"], usable=usable))
@@ -61,8 +65,18 @@ def _netdev(link: Any, names: dict[int, str], addresses: list[Address]) -> Netde
     )
 
 
+def steady_facts(snapshot: Snapshot) -> tuple[list[str], list[str]]:
+    """The links without their statistics, and the addresses without their lifetimes."""
+    links, addresses = (value_of(snapshot.facts, name) for name in ("links", "addresses"))
+    return (
+        [netlink.only_attributes(reply, _LINK_HEADER, _LINK_ATTRIBUTES) for reply in links],
+        [netlink.only_attributes(reply, _ADDRESS_HEADER, _ADDRESS_ATTRIBUTES) for reply in addresses],
+    )
+
+
 def build(snapshot: Snapshot) -> dict[str, Any]:
-    links = netlink.decode(ifinfmsg, value_of(snapshot.facts, "links"))
+    link_replies, address_replies = steady_facts(snapshot)
+    links = netlink.decode(ifinfmsg, link_replies)
     names = {link["index"]: link.get_attr("IFLA_IFNAME") for link in links}
-    addresses = _addresses(snapshot)
+    addresses = _addresses(address_replies)
     return {"netdevs": tuple(_netdev(link, names, addresses[link["index"]]) for link in links)}

@@ -2,12 +2,15 @@
 
 import base64
 import struct
+from collections.abc import Container, Sequence
 from typing import Any
 
 from pyroute2.netlink import NLM_F_DUMP, NLM_F_REQUEST
 from pyroute2.netlink.exceptions import NetlinkDecodeError
 
 NETLINK_ROUTE, NETLINK_RDMA = 0, 20
+_LENGTH, _ATTRIBUTE = struct.Struct("=I"), struct.Struct("=HH")
+_KIND_BITS = 0x3FFF
 
 
 def encode(message: Any, kind: int, *, dump: bool = True) -> str:
@@ -17,7 +20,22 @@ def encode(message: Any, kind: int, *, dump: bool = True) -> str:
     return base64.b64encode(message.data).decode()
 
 
-def decode(message_class: Any, replies: list[str]) -> list[Any]:
+def only_attributes(reply: str, start: int, kinds: Container[int]) -> str:
+    """A reply with just these attributes, the first of which would lie at `start`. pyroute2 pays for every one."""
+    data = base64.b64decode(reply)
+    # The sequence number and port id differ with each request.
+    kept, offset = [data[_LENGTH.size : 8], bytes(8), data[16:start]], start
+    while offset + _ATTRIBUTE.size <= len(data):
+        size, kind = _ATTRIBUTE.unpack_from(data, offset)
+        end = offset + max((size + 3) & ~3, _ATTRIBUTE.size)
+        if kind & _KIND_BITS in kinds:
+            kept.append(data[offset:end])
+        offset = end
+    body = b"".join(kept)
+    return base64.b64encode(_LENGTH.pack(_LENGTH.size + len(body)) + body).decode()
+
+
+def decode(message_class: Any, replies: Sequence[str]) -> list[Any]:
     messages = [message_class(base64.b64decode(reply)) for reply in replies]
     try:
         for message in messages:

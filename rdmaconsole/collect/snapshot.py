@@ -1,5 +1,6 @@
 """The parts of a snapshot: which facts each needs, and how it is built from them."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -25,8 +26,12 @@ PARTS: dict[str, tuple[str, ...]] = {
     "connections": (),
     "kernel_log": (),
 }
+_RESTLESS = ("cm_ids", "counters", "kernel_log")
 # What parsing raises when a host's answer has the wrong shape.
-MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError)
+MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
+
+Built = dict[str, tuple[object, dict[str, Any]]]
+"""For one host: what each part was last built from, and its fields."""
 
 
 class Part(Protocol):
@@ -50,16 +55,30 @@ def queries(names: Iterable[str]) -> list[Query]:
     return [*system.QUERIES, *(query for part in _in_order(names).values() for query in part.queries())]
 
 
-def build(host: str, names: Iterable[str], facts: dict[str, Answer]) -> Snapshot:
+def _build_part(name: str, part: Part, snapshot: Snapshot, built: Built) -> dict[str, Any]:
+    """A refresh mostly brings the same facts, and comparing them is far cheaper than parsing them."""
+    if name in _RESTLESS:
+        return part.build(snapshot)
+    steady = getattr(part, "steady_facts", None)
+    own = steady(snapshot) if steady else [snapshot.facts.get(query.name) for query in part.queries()]
+    sources = (own, snapshot.system, [built.get(base) for base in PARTS[name]])
+    if name not in built or built[name][0] != sources:
+        built[name] = sources, part.build(snapshot)
+    return built[name][1]
+
+
+def build(host: str, names: Iterable[str], facts: dict[str, Answer], built: Built) -> Snapshot:
     try:
         snapshot = system.build(host, facts)
     except (Gap, *MALFORMED) as error:
         raise RdmaconsoleError(f"cannot read the host's basic facts: {error}") from None
     for name, part in _in_order(names).items():
         try:
-            snapshot = replace(snapshot, parts=snapshot.parts | {name}, **part.build(snapshot))
+            snapshot = replace(snapshot, parts=snapshot.parts | {name}, **_build_part(name, part, snapshot, built))
         except Gap as gap:
             snapshot.gaps[name] = str(gap)
         except MALFORMED as error:
             snapshot.gaps[name] = f"the host's answer makes no sense ({error})"
+        if name in snapshot.gaps:
+            built.pop(name, None)
     return snapshot

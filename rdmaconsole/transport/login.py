@@ -18,6 +18,7 @@ from rdmaconsole.transport.access import Access
 from rdmaconsole.transport.gates import Gates
 from rdmaconsole.transport.known_hosts import KeyCheck
 from rdmaconsole.transport.prompts import Prompts
+from rdmaconsole.transport.ssh_config import SshConfig
 
 LOGIN_LIMIT = 15.0
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -44,18 +45,19 @@ class _Observer(asyncssh.SSHClient):
 
 
 class Login:
-    def __init__(self, access: Access, config_file: Path | None) -> None:
-        self._access, self._config_file = access, config_file
+    def __init__(self, access: Access, files: SshConfig) -> None:
+        self._access, self._config_file = access, files.given
         user, self._name, port = access.user, str(access.address), access.port
-        defaults = (Path.home() / ".ssh" / "config", Path("/etc/ssh/ssh_config"))
-        self._paths = [config_file] if config_file else [path for path in defaults if os.access(path, os.R_OK)]
         try:
+            self._paths = files.paths(self._name)
             self.config: Any = SSHClientConfig.load(
                 None, self._paths, False, False, False, getpass.getuser(), user or (), self._name, port or ()
             )
         except (ValueError, OSError) as error:
             raise Unreachable(f"cannot work out how to log in: {error}") from None
         self._given: dict[str, Any] = {"username": user or (), "port": port or ()}
+        if not self.config.get("Ciphers"):
+            self._given["encryption_algs"] = "^aes256-gcm@openssh.com"  # asyncssh's ChaCha20 costs far more a packet.
         self._user = str(user or self.config.get("User") or getpass.getuser())
         self.server = f"{self.config.get('Hostname', self._name)} port {port or self.config.get('Port', 22)}"
         self._seen = _Observer()

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from importlib.resources import files
 from tempfile import TemporaryDirectory
 
@@ -13,8 +13,9 @@ from rdmaconsole.model.base import printable
 from rdmaconsole.transport.prompts import Prompts
 
 QUESTION_LIMIT = 4096
-# ssh's own questions, whose answers fit other hosts too. Anything else may be a code that is good for one login.
-_REUSABLE = re.compile(r"Enter passphrase for key '(.*)':|(\S+)@\S+'s password:")
+# A password may fit other hosts too. Anything else may be a code that is good for one login, or a host that poses as
+# ssh asking for a key's passphrase.
+_PASSWORD = re.compile(r"(\S+)@\S+'s password:|\((\S+)@\S+\) Password:")
 
 
 class Questions:
@@ -43,7 +44,10 @@ class Questions:
         with closing(writer):
             said = (await reader.read(QUESTION_LIMIT)).decode(errors="replace")
             question = printable(" ".join(said.split()))
-            if answer := await self._answer(question):
+            answer = None
+            with suppress(Exception):  # Whatever ends the prompt, such as Ctrl-D, declines it.
+                answer = await self._answer(question)
+            if answer:
                 writer.write(answer.encode() + b"\n")
             else:
                 self.declined = question
@@ -53,7 +57,7 @@ class Questions:
         if "(yes/no" in question:
             return "yes" if await self._prompts.agreed(question) else None
         prompt = question.removesuffix(":")
-        if match := _REUSABLE.fullmatch(question):
+        if match := _PASSWORD.fullmatch(question):
             answers = self._answers.setdefault(question, self._prompts.secrets(match[1] or match[2], prompt))
             return await anext(answers, None)
         return await self._prompts.once(prompt)

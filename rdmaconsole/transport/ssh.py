@@ -11,6 +11,7 @@ from rdmaconsole.transport.bootstrap import START_LIMIT, Launcher
 from rdmaconsole.transport.channel import Channel
 from rdmaconsole.transport.gates import Gates
 from rdmaconsole.transport.prompts import Prompts
+from rdmaconsole.transport.ssh_config import SshConfig
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # asyncssh imports ciphers that cryptography has deprecated.
@@ -56,7 +57,7 @@ class SshClient:
     """Logs in to hosts. All that are behind one jump host share one login to it."""
 
     def __init__(self, config_file: Path | None, prompts: Prompts) -> None:
-        self._config_file = config_file
+        self._config = SshConfig(config_file)
         self._prompts = prompts
         self._known_hosts = cache(KnownHosts)
         self._jumps: dict[object, asyncio.Task[Connection]] = {}
@@ -73,6 +74,7 @@ class SshClient:
             connection.close()
 
     async def close(self) -> None:
+        self._config.close()
         for task in self._jumps.values():
             task.cancel()
         connections = list(reversed(self._connections.values()))
@@ -100,7 +102,7 @@ class SshClient:
         return await asyncio.shield(task)
 
     async def _login(self, access: Access, hops: tuple[str, ...] | None, depth: int) -> Connection:
-        login = Login(access, self._config_file)
+        login = Login(access, self._config)
         if hops is None:
             hops = tuple(hop for hop in (access.jump or login.config.get("ProxyJump") or "").split(",") if hop)
         tunnel = await self._jump(hops, depth) if hops else None

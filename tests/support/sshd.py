@@ -19,7 +19,18 @@ class Server(asyncssh.SSHServer):
         return self.owner.password is not None
 
     def validate_password(self, username, password):
+        self.owner.tried.append(password)
         return password == self.owner.password
+
+    def kbdint_auth_supported(self):
+        return bool(self.owner.code or self.owner.password)
+
+    def get_kbdint_challenge(self, username, lang, submethods):
+        return "", "", "", [("Verification code: " if self.owner.code else "Password: ", False)]
+
+    def validate_kbdint_response(self, username, responses):
+        self.owner.tried += responses
+        return list(responses) == [self.owner.code or self.owner.password]
 
     def connection_requested(self, host, port, *_origin):
         self.owner.forwards += 1
@@ -29,10 +40,11 @@ class Server(asyncssh.SSHServer):
 class Sshd:
     """`rewrite` changes each command before the shell gets it."""
 
-    def __init__(self, client_key, *, password=None, rewrite=lambda command: command, environment=None):
+    def __init__(self, client_key, *, password=None, code=None, rewrite=lambda command: command, environment=None):
         self.key = asyncssh.generate_private_key("ssh-ed25519")
         self.client_key, self.password, self.rewrite = client_key, password, rewrite
         self.environment = os.environ | (environment or {})
+        self.code, self.tried = code, []
         self.connections, self.commands, self.forwards = [], [], 0
 
     async def start(self):
@@ -79,6 +91,7 @@ class Site:
         self.config, self.known_hosts, self.key_file = folder / "config", folder / "known_hosts", folder / "id"
         self.key = asyncssh.generate_private_key("ssh-ed25519")
         self.key.write_private_key(self.key_file)
+        self.key_file.chmod(0o600)
         self.config.write_text("")
         self.known_hosts.write_text("")
 

@@ -6,36 +6,7 @@ import pytest
 
 from rdmaconsole import Fleet, inventory
 from rdmaconsole.transport import bootstrap, channel
-from tests.support.sshd import Site
-
-
-@pytest.fixture
-async def site(tmp_path, monkeypatch):
-    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    site = Site(tmp_path)
-    yield site
-    site.close()
-
-
-async def visit(site, hosts, confirm=None, **settings):
-    async with Fleet(hosts, ssh_config=site.config, **settings) as fleet:
-        fleet.confirm = confirm
-        report = await inventory.hosts(fleet)
-    return [system.host for system in report.results], {error.host: error.message for error in report.errors}
-
-
-def typing(*answers):
-    async def ask(prompt):
-        ask.prompts.append(prompt)
-        return answers[len(ask.prompts) - 1]
-
-    ask.prompts = []
-    return ask
-
-
-def new_key():
-    return asyncssh.generate_private_key("ssh-ed25519")
+from tests.transport.visiting import new_key, typing, visit
 
 
 async def test_each_bad_host_gets_its_own_message_and_holds_up_no_other(site):

@@ -1,0 +1,96 @@
+import asyncio
+import getpass
+import os
+import pty
+import resource
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+from asyncssh.config import SSHClientConfig
+
+from rdmaconsole import Fleet, Report, Unreachable
+from rdmaconsole.transport import gates
+from rdmaconsole.transport.login import Login
+from rdmaconsole.transport.ssh_config import SshConfig
+from tests.support import command
+from tests.transport.visiting import visit
+
+
+@pytest.mark.parametrize(
+    ("block", "most"),
+    [
+        ("HostName 127.0.0.1", gates.LOGINS_PER_SERVER),
+        ("ProxyCommand ssh -W %h:%p bastion", gates.LOGINS_PER_SERVER),
+        ("Port 22", gates.LOGINS_AT_ONCE),
+    ],
+)
+async def test_logins_are_bounded(site, monkeypatch, block, most):
+    pending = Counter()
+
+    async def attempt(*_arguments, **_settings):
+        pending["now"] += 1
+        pending["most"] = max(pending["most"], pending["now"])
+        await asyncio.sleep(0.001)
+        pending["now"] -= 1
+        raise Unreachable("no further")
+
+    monkeypatch.setattr(Login, "_attempt", attempt)
+    site.config.write_text(f"Host *\n  {block}\n")
+    assert len((await visit(site, "n[1-150]"))[1]) == 150
+    assert pending["most"] == most
+
+
+def test_a_long_ssh_config_means_the_same_when_narrowed_to_one_host(tmp_path):
+    (tmp_path / "fleet.conf").write_text("".join(f"Host n{n} ALIAS{n}\n\tHostName=10.0.0.{n}\n" for n in range(80)))
+    (tmp_path / "config").write_text(
+        f"Include {tmp_path}/*.conf\r\nConnectTimeout 7\nHost n1? !n11\n Port 23\nhost=n2 # two\n User two\n"
+        "Match host 10.0.0.3\n User three\nHost n4\n Port 24\n ProxyJump n5\nHost *\n Port 25\n HostName other"
+    )
+    config = SshConfig(tmp_path / "config")
+    for host in ("n1", "n2", "n3", "n4", "n10", "n11", "alias7", "N4", "stranger"):
+        whole, narrowed = (
+            SSHClientConfig.load(None, paths, False, False, False, getpass.getuser(), (), host, ()).get_options(False)
+            for paths in ([tmp_path / "config"], config.paths(host))
+        )
+        assert narrowed == whole
+        assert len(config.paths(host)[0].read_text()) < 400
+    [copy] = config.paths("n1")
+    config.close()
+    assert not copy.parent.exists()
+
+
+@pytest.mark.parametrize(("limits", "not_tried"), [((40, 1000), 0), ((60, 60), 22)])
+def test_a_low_limit_on_open_files_is_raised_or_explained(tmp_path, limits, not_tried):
+    (tmp_path / "config").write_text("Host *\n  HostName 127.0.0.1\n  Port 1\n")
+    report = command.run_json(
+        *("hosts", "-H", "n[1-50]", "--ssh-config", tmp_path / "config"),
+        expect=3,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits),
+    )
+    said = Counter("ulimit" in error["message"] or "refused" not in error["message"] for error in report["errors"])
+    assert (said[True], said[False]) == (not_tried, 50 - not_tried)
+
+
+def test_a_terminal_sees_the_logins_progress(tmp_path):
+    (tmp_path / "config").write_text("Host *\n  HostName 127.0.0.1\n  Port 1\n")
+    ours, theirs = pty.openpty()
+    arguments = ("hosts", "-H", "n[1-30]", "--json", "--ssh-config", tmp_path / "config")
+    with command.start(*arguments, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while data := os.read(ours, 4096):
+                shown += data
+        os.close(ours)
+        assert process.stdout.read().startswith('{"schema"')
+    assert b"Logging in" in shown and b"30/30" in shown
+    assert shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l"), "the cursor is back"
+
+
+async def test_a_fault_of_ours_on_one_host_loses_no_other():
+    async def work(host):
+        return Report([{"a": 1}[host.name]])
+
+    report = await Fleet("a,b").each(work)
+    assert (report.results, [error.host for error in report.errors]) == ([1], ["b"])

@@ -1,0 +1,25 @@
+"""Logging in to the loopback servers of the `site` fixture."""
+
+import asyncssh
+
+from rdmaconsole import Fleet, inventory
+
+
+async def visit(site, hosts, confirm=None, **settings):
+    async with Fleet(hosts, ssh_config=site.config, **settings) as fleet:
+        fleet.confirm = confirm
+        report = await inventory.hosts(fleet)
+    return [system.host for system in report.results], {error.host: error.message for error in report.errors}
+
+
+def typing(*answers):
+    async def ask(prompt):
+        ask.prompts.append(prompt)
+        return answers[len(ask.prompts) - 1]
+
+    ask.prompts = []
+    return ask
+
+
+def new_key():
+    return asyncssh.generate_private_key("ssh-ed25519")
