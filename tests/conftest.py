@@ -1,10 +1,12 @@
 import os
 import shutil
+from functools import cache
 
 import pytest
 from hypothesis import settings
 
 from tests.lab.harness import Lab, why_unavailable
+from tests.support.installs import install
 from tests.support.sshd import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -86,3 +88,9 @@ async def site(tmp_path, monkeypatch):
     site = Site(tmp_path)
     yield site
     site.close()
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Gives the virtual environment of an install from a "wheel" or from "git"."""
+    return cache(lambda kind: install(kind, tmp_path_factory.mktemp(kind)))

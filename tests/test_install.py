@@ -1,35 +1,28 @@
-"""A plain `pip install` gives a command that works away from the checkout."""
+"""A wheel and a git URL each give a command that works away from the checkout. tests/lab runs the main job on both."""
 
-import json
 import os
-import shutil
 import subprocess
-import sys
-import sysconfig
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+import pytest
+
+from tests.support import command
+from tests.support.installs import ROOT, SOURCES
 
 
-def test_an_installed_copy_has_every_file_and_runs(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("rdmaconsole", "screens", "plugins"):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    wanted = {path.relative_to(source) for path in source.rglob("*") if path.is_file()}
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-compile"]
-    subprocess.run([*pip, "--target", site, source], check=True, capture_output=True)
-
-    inside = {path if path.parts[0] == "rdmaconsole" else "rdmaconsole" / path for path in wanted}
-    assert {path for path in inside if not (site / path).is_file()} == set()
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_an_installed_copy_has_every_file_and_runs(installed, kind):
+    home = installed(kind)
+    [site] = home.glob("lib/*/site-packages")
+    files = (path for name in SOURCES for path in (ROOT / name).rglob("*") if path.is_file() and path.suffix != ".pyc")
+    wanted = (str(path.relative_to(ROOT)).removeprefix("rdmaconsole/") for path in files)
+    assert [name for name in wanted if not (site / "rdmaconsole" / name).is_file()] == []
     assert not (site / "screens").exists() and not (site / "plugins").exists()
+    assert os.access(site / "rdmaconsole/transport/askpass", os.X_OK)
+    assert list(site.glob("*.dist-info/licenses/LICENSE"))
 
-    # -S leaves out the editable install, whose hook would lead back to the checkout.
-    environment = os.environ | {"PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"}
-    arguments = ["plugins", "--replay", site / "rdmaconsole/demo.jsonl", "--json"]
-    done = subprocess.run(
-        [sys.executable, "-S", site / "bin/rdmaconsole", *arguments], cwd="/", env=environment, capture_output=True
-    )
-    plugins = {plugin["name"]: plugin["devices"] for plugin in json.loads(done.stdout)["results"]}
-    assert "target:siw0" in plugins["soft"]
+    script = "import rdmaconsole.screens.app as app; print(app.__file__)"
+    assert subprocess.check_output([home / "bin/python", "-c", script], cwd="/", text=True).startswith(str(site))
+    there = {"program": home / "bin/rdmaconsole", "cwd": "/"}
+    plugins = command.run_json("plugins", "--replay", site / "rdmaconsole/demo.jsonl", **there)["results"]
+    assert "target:siw0" in {plugin["name"]: plugin["devices"] for plugin in plugins}["soft"]
+    assert command.run_json("hosts", **there)["results"][0]["kernel"] == os.uname().release

@@ -31,6 +31,10 @@ def why_unavailable():
 class Lab:
     ssh_config = FOLDER / "ssh_config"
 
+    def __init__(self, **settings):
+        """`settings` go to every run of the command."""
+        self.settings = settings
+
     @property
     def running(self):
         pid_files = [FOLDER / f"{host}.pid" for host in HOSTS]
@@ -78,13 +82,13 @@ class Lab:
         self.on_all(scripts | ({"target": f"{scripts['target']}; export_disk"} if export else {}))
 
     def run(self, *arguments, **settings):
-        return command.run(*arguments, "--ssh-config", self.ssh_config, **settings)
+        return command.run(*arguments, "--ssh-config", self.ssh_config, **self.settings | settings)
 
     def json(self, *arguments, expect=0, **settings):
-        return command.run_json(*arguments, "--ssh-config", self.ssh_config, expect=expect, **settings)
+        return command.run_json(*arguments, "--ssh-config", self.ssh_config, expect=expect, **self.settings | settings)
 
     def start(self, *arguments, **settings):
-        return command.start(*arguments, "--ssh-config", self.ssh_config, **settings)
+        return command.start(*arguments, "--ssh-config", self.ssh_config, **self.settings | settings)
 
     def fleet(self, hosts=HOSTS, **settings):
         from rdmaconsole import Fleet

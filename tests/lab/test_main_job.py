@@ -1,11 +1,11 @@
-"""The whole job from a script: export, connect, write, watch, and leave nothing behind."""
+"""The whole job from a script and an installed copy: export, connect, write, watch, and leave nothing behind."""
 
 import json
 import signal
 
 import pytest
 
-from tests.lab.harness import HOST_NQNS, HOSTS, IWARP, NQN, ROCE
+from tests.lab.harness import HOST_NQNS, HOSTS, IWARP, NQN, ROCE, Lab
 
 LEFTOVERS = """
 find /sys/kernel/config/nvmet /sys/kernel/tracing/instances -mindepth 2 -maxdepth 3 -type d 2>/dev/null | sort
@@ -13,8 +13,12 @@ cat /sys/kernel/tracing/kprobe_events; ls /sys/kernel/tracing/instances /sys/cla
 """
 
 
-@pytest.mark.parametrize(("host", "address"), [("host1", ROCE), ("host1", IWARP), ("host2", ROCE)])
-def test_the_main_job(lab, host, address):
+@pytest.mark.usefixtures("lab")
+@pytest.mark.parametrize(
+    ("host", "address", "kind"), [("host1", ROCE, "wheel"), ("host1", IWARP, "git"), ("host2", ROCE, "wheel")]
+)
+def test_the_main_job(installed, host, address, kind):
+    lab = Lab(program=installed(kind) / "bin/rdmaconsole", cwd="/")
     lab.sh("target", "rm -f /var/job.img; truncate -s 16M /var/job.img")
     before = lab.on_all(dict.fromkeys(HOSTS, LEFTOVERS))
     where = ("-n", NQN, "-a", address)

@@ -8,9 +8,9 @@ from pathlib import Path
 PROGRAM = str(Path(sys.executable).with_name("rdmaconsole"))
 
 
-def run(*arguments, timeout=180, **settings):
+def run(*arguments, program=PROGRAM, timeout=180, **settings):
     settings.setdefault("input", "")
-    done = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **settings)
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **settings)
     assert "Traceback" not in done.stderr and "internal error" not in done.stdout + done.stderr, done
     return done
 
@@ -23,6 +23,6 @@ def run_json(*arguments, expect=0, **settings):
     return document
 
 
-def start(*arguments, **settings):
+def start(*arguments, program=PROGRAM, **settings):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([PROGRAM, *map(str, arguments)], text=True, **pipes | settings)
+    return subprocess.Popen([program, *map(str, arguments)], text=True, **pipes | settings)
