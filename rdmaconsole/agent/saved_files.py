@@ -11,6 +11,7 @@ SIZE_LIMIT = 16 << 20
 BACKUP_SUFFIX = ".rdmaconsole-old"
 _STAGED_SUFFIX = b".rdmaconsole-new"
 _WIRE = "latin-1"
+_NEEDLESS_ESCAPES = {"/": "/", "u002f": "/", "u002b": "+", "u003d": "=", "u003a": ":"}
 _KEPT_ATTRIBUTES = ("security.selinux", "system.posix_acl_access")
 
 
@@ -40,8 +41,18 @@ def _load(path: bytes) -> Optional[_Version]:
         return None
 
 
-def _text(version: Optional[_Version]) -> Optional[str]:
-    return version.data.decode(_WIRE) if version else None
+def _text(path: str, version: Optional[_Version]) -> Optional[str]:
+    """JSON may spell a key so that a recording would not know it for one, so it is given in its plain spelling."""
+    if version is None:
+        return None
+    text = version.data.decode(_WIRE)
+    if path.endswith(".json") and "\0" in text:
+        raise Refusal("it is not UTF-8 text")
+    if path.endswith(".json") and "\\" in text:
+        import re
+
+        return re.sub(r"\\(u00..|.)", lambda found: _NEEDLESS_ESCAPES.get(found.group(1).lower(), found.group()), text)
+    return text
 
 
 @operation(READ)
@@ -51,20 +62,16 @@ def read(context: Context, paths: List[str]) -> Dict[str, Any]:
     for path in paths:
         try:
             version = _load(path.encode())
+            link = os.path.islink(path.encode())
+            found[path] = version and {"content": _text(path, version), "mode": version.mode, "link": link}
         except (OSError, Refusal) as error:
             found[path] = describe(error)
-        else:
-            found[path] = version and {
-                "content": _text(version),
-                "mode": version.mode,
-                "link": os.path.islink(path.encode()),
-            }
     return found
 
 
 def holds(path: str, content: Optional[str]) -> bool:
     try:
-        return _text(_load(path.encode())) == content
+        return _text(path, _load(path.encode())) == content
     except (OSError, Refusal):
         return False
 
@@ -123,7 +130,7 @@ def replace(path: str, content: Optional[str], mode: int, before: Optional[str],
     real = os.path.realpath(path.encode())
     kept = real + BACKUP_SUFFIX.encode()
     old = _load(real)
-    if _text(old) != before:
+    if _text(path, old) != before:
         raise Refusal("it changed after it was read")
     undos: List[Callable[[], None]] = []
 

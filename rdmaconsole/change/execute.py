@@ -1,8 +1,9 @@
 """Carrying a plan out."""
 
 import errno
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ SENTENCES_SHOWN = 10
 LAST_PATH = "the last path"
 Progress = Callable[[Step], None]
 """Told of each step once it is done."""
+_announce: ContextVar[Callable[[Plan], None] | None] = ContextVar("announce", default=None)
 
 
 class Failure(msgspec.Struct):
@@ -66,6 +68,14 @@ class StepFailed(RdmaconsoleError):
         super().__init__(message + _aftermath(plan, failure, left))
 
 
+class FileNotWritten(RdmaconsoleError):
+    """Not a StepFailed, whose cause is looked for in the fabric."""
+
+    def __init__(self, plan: Plan, failure: Failure, left: list[Failure]) -> None:
+        summary = plan.steps[failure.index].summary
+        super().__init__(f"could not {summary}: {failure.reason}{_aftermath(plan, failure, left)}")
+
+
 def _aftermath(plan: Plan, failure: Failure, left: list[Failure]) -> str:
     done = plan.operations[: failure.index]
     if left:
@@ -73,7 +83,7 @@ def _aftermath(plan: Plan, failure: Failure, left: list[Failure]) -> str:
         return f". These steps could not be undone: {remains}. Running the same command again converges"
     if any(operation.step.disruptive for operation in done):
         return ". The configuration was rolled back; a connection that an earlier step dropped stays dropped"
-    undone = any(operation.undo or operation.do[0] == "replace_file" for operation in done)
+    undone = any(operation.undo or operation.do[0] in ("replace_file", "connect") for operation in done)
     return ". The earlier steps were rolled back" if undone else ""
 
 
@@ -97,12 +107,24 @@ def require_force(plan: Plan, force: bool) -> None:
         )
 
 
+@contextmanager
+def announcing(show: Callable[[Plan], None]) -> Iterator[None]:
+    """Within, each plan is shown when nothing is left to stop it, just before it runs."""
+    token = _announce.set(show)
+    try:
+        yield
+    finally:
+        _announce.reset(token)
+
+
 async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Progress | None = None) -> list[Any]:
     """Run every step or none, and give each action's value. The host finishes even if we are cancelled."""
     if not plan.operations:
         return []
     require_changes(host.fleet)
     require_force(plan, force)
+    if show := _announce.get():
+        show(plan)
     operations = [{"do": operation.do, "undo": operation.undo} for operation in plan.operations]
     query = Query(
         "change", "steps.run", {"operations": operations, "expects": plan.expects, "progress": bool(progress)}
@@ -124,5 +146,6 @@ async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Pr
     if outcome.stale:
         raise Stale(outcome.stale)
     if outcome.failure:
-        raise StepFailed(plan, outcome.failure, outcome.left)
+        is_file = plan.operations[outcome.failure.index].do[0] == "replace_file"
+        raise (FileNotWritten if is_file else StepFailed)(plan, outcome.failure, outcome.left)
     return outcome.values

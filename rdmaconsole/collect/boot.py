@@ -1,0 +1,39 @@
+"""The facts that say what a host will do at its next boot."""
+
+from rdmaconsole.model.facts import Query, tree_query
+
+TARGET_CONFIG = "/etc/nvmet/config.json"
+DISCOVERY_CONF = "/etc/nvme/discovery.conf"
+NVME_CONFIG = "/etc/nvme/config.json"
+TARGET_MODULES = "/etc/modules-load.d/rdmaconsole-target.conf"
+INITIATOR_MODULES = "/etc/modules-load.d/rdmaconsole-initiator.conf"
+TARGET_UNIT, INITIATOR_UNIT = "nvmet.service", "nvmf-autoconnect.service"
+# In systemd's order. Those under /run do not outlast a boot.
+UNIT_FOLDERS = tuple(f"{prefix}/systemd/system" for prefix in ("etc", "usr/local/lib", "usr/lib", "lib"))
+RULE_FOLDERS = {"etc/udev/rules.d": "*.rules", "usr/lib/udev/rules.d": "*nvm*.rules", "lib/udev/rules.d": "*nvm*.rules"}
+
+FILES, SETUP = "boot_files", "boot_setup"
+FILES_QUERY = Query(
+    FILES,
+    "saved_files.read",
+    {"paths": (TARGET_CONFIG, DISCOVERY_CONF, NVME_CONFIG, TARGET_MODULES, INITIATOR_MODULES)},
+)
+_UNITS = (
+    f"{folder}/{pattern.format(unit)}"
+    for folder in UNIT_FOLDERS
+    for unit in (TARGET_UNIT, INITIATOR_UNIT)
+    for pattern in ("{}", "*.wants/{}@", "*.requires/{}@")
+)
+QUERIES = (
+    FILES_QUERY,
+    tree_query(
+        SETUP,
+        "/",
+        "run/systemd/system",
+        *_UNITS,
+        *(f"{folder}/{pattern}" for folder, pattern in RULE_FOLDERS.items()),
+        "dev/disk/by-id/*@",
+        "sys/class/nvme/*/model",
+        "sys/module/nvme_core/parameters/iopolicy",
+    ),
+)

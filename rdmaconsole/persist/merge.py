@@ -1,0 +1,96 @@
+"""What one change does to the saved target. It adds; only a delete and a prune take away. No I/O."""
+
+from collections.abc import Collection, Iterator
+from itertools import combinations, count
+
+from rdmaconsole.change.layout import Path, is_built_in, kind_of, pointee
+from rdmaconsole.change.rules import DEFAULTS, differences
+from rdmaconsole.persist.nvmetcli_json import GROUPS, Node
+from rdmaconsole.persist.saved_target import Entries, attributes, differing, in_use, port_of
+
+
+def _without(entries: Entries, doomed: Collection[Path]) -> Entries:
+    """Their parts go too, and the links to them."""
+    return {
+        path: node
+        for path, node in entries.items()
+        if path not in doomed and path[:2] not in doomed and (kind_of(path) != "link" or pointee(path) not in doomed)
+    }
+
+
+def remove(saved: Entries, doomed: Collection[Path], idle: Collection[Path] = ()) -> Entries:
+    """The ports and host entries that only these used go with them, and those of `idle` that nothing uses."""
+    left = _without(saved, doomed)
+    return _without(left, in_use(saved).union(idle) - in_use(left))
+
+
+def _identities(node: Node) -> set[tuple[str, object]]:
+    given = differences({}, attributes(node)).items()
+    return {
+        (name, str(value).lower()) for name, value in given if name in ("device_path", "device_uuid", "device_nguid")
+    }
+
+
+def _displaced(saved: Entries, after: Entries, scope: Collection[Path]) -> Iterator[Path]:
+    """What the file has besides, and nvmet could not hold together with what is to be saved."""
+    taken = {
+        (path[1], one) for path, node in after.items() if kind_of(path) == "namespace" for one in _identities(node)
+    }
+    for path, node in saved.items():
+        if path not in after and path[:2] in scope and path[:2] in after:
+            is_open = attributes(after[path[:2]]).get("attr_allow_any_host") == "1"
+            if (kind_of(path) == "grant" and is_open) or any((path[1], one) in taken for one in _identities(node)):
+                yield path
+
+
+def _pruned(saved: Entries, after: Entries, scope: Collection[Path]) -> Iterator[Path]:
+    """As on a live target, ports of other transports and passthru subsystems stay, with what they need."""
+    others = {p for p in saved if kind_of(p) == "port" and port_of(saved[p]).trtype not in ("rdma", "")} - {*scope}
+    passthru = {p[:2] for p in saved if kind_of(p) == "passthru" and attributes(saved[p]).get("enable") == "1"}
+    served = {("subsystems", path[3]) for path in saved if kind_of(path) == "link" and path[:2] in others}
+    spared = others | ((passthru | served) - {*scope})
+    for path in saved.keys() - after.keys():
+        if path[:2] not in spared and not (kind_of(path) == "link" and pointee(path) in passthru & spared):
+            yield path
+
+
+def _belonging(after: Entries, scope: Collection[Path]) -> list[Path]:
+    """The scope's own entries, with the ports and host entries that its subsystems use."""
+    links = {path: None for path in after if kind_of(path) == "link" and pointee(path) in scope}
+    grants = (path for path in after if kind_of(path) == "grant" and path[:2] in scope)
+    tops = {*scope, *(path[:2] for path in links), *(("hosts", path[3]) for path in grants)}
+    return [path for path in after if path in links or (path[:2] in tops and kind_of(path) != "link")]
+
+
+def merge(
+    saved: Entries, before: Entries, after: Entries, scope: Collection[Path], release: str, prune: bool
+) -> Entries:
+    """`before` and `after` are the running target's; `scope` is the subsystems, ports and hosts that were named."""
+    moved = {("subsystems", path[3]) for path in before.keys() ^ after.keys() if kind_of(path) == "link"}
+    scope = {*scope, *(moved & saved.keys())}
+    gone = {*(before.keys() - after.keys()), *(_pruned(saved, after, scope) if prune else ())}
+    # A port or a host entry may serve something else in the file, and then it stays whole.
+    shared = {path for path in gone if kind_of(path) in ("port", "host")}
+    doomed = {path for path in gone if path[:2] not in shared or kind_of(path) == "link"}
+    left = _without(saved, doomed.union(_displaced(saved, after, scope)) - {()})
+    belonging = _belonging(after, scope)
+    merged = _without(left, (in_use(saved) | shared) - in_use(left) - {*belonging})
+    numbers = {int(node["portid"]) for path, node in merged.items() if kind_of(path) == "port"}
+    for path in belonging:
+        old, new = merged.get(path), after[path]
+        if (old is not None or (is_built_in(path) and path[:2] in saved)) and not differing(path, new, old, release):
+            continue
+        foreign = {key: value for key, value in (old or {}).items() if key not in (*GROUPS, *DEFAULTS, "enabled")}
+        merged[path] = new | foreign  # A saved port keeps its id.
+        if kind_of(path) == "port" and old is None:
+            merged[path]["portid"] = next(number for number in count(new["portid"]) if number not in numbers)
+            numbers.add(merged[path]["portid"])
+    return merged
+
+
+def clashes(entries: Entries, among: Collection[Path]) -> Iterator[str]:
+    """Ports that nvmetcli would stop at. Only those that involve `among` are this change's doing."""
+    listening = {path: port_of(entries[path]) for path in sorted(in_use(entries)) if path[0] == "ports"}
+    for (path, one), (other_path, other) in combinations(listening.items(), 2):
+        if (path in among or other_path in among) and one.clashes_with(other):
+            yield f"ports at {one.endpoint} and at {other.endpoint}, which cannot both listen"

@@ -1,0 +1,126 @@
+"""/etc/nvme/config.json, the one place where nvme-cli finds a connection's keys at boot. No I/O."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import Any
+
+from rdmaconsole.change.file_steps import HostFile
+from rdmaconsole.model.address import same_address
+from rdmaconsole.model.base import Record
+from rdmaconsole.model.initiator import ConnectOptions
+from rdmaconsole.model.secret import Secret
+from rdmaconsole.persist.discovery_conf import PLACE, Line, place_of
+from rdmaconsole.persist.files import Damaged, json_of
+from rdmaconsole.persist.nvmetcli_json import Node
+
+_MARK = "written_by"
+_OURS = "rdmaconsole"
+KEYS = {"secret": "dhchap_key", "ctrl_secret": "dhchap_ctrl_key"}
+
+
+class Entry(Record, frozen=True):
+    host: Node
+    subsystem: Node
+    port: Node
+
+    def __repr__(self) -> str:
+        return f"Entry({self.nqn} at {self.place})"
+
+    @property
+    def nqn(self) -> str:
+        return str(self.subsystem.get("nqn"))
+
+    @property
+    def place(self) -> str:
+        return place_of(str(self.port.get("traddr")), str(self.port.get("trsvcid") or ""))
+
+    @property
+    def source(self) -> str | None:
+        return str(self.port.get("host_traddr") or "") or None
+
+    @property
+    def is_ours(self) -> bool:
+        return self.port.get(_MARK) == _OURS
+
+    def is_for(self, nqn: str, place: str, source: str | None) -> bool:
+        return (self.nqn, self.place) == (nqn, place) and same_address(self.source, source)
+
+
+class NvmeConfig:
+    def __init__(self, file: HostFile) -> None:
+        self.file = file
+        self._read: Any = json_of(file) or []
+        self.document = deepcopy(self._read)
+        # Newer versions put the list of hosts into an object.
+        self._hosts = self._list(
+            self.document if isinstance(self.document, dict) else {"hosts": self.document}, "hosts"
+        )
+        self.entries()
+
+    def _list(self, node: Node, key: str) -> list[Node]:
+        listed = node.get(key, [])
+        if not isinstance(listed, list) or not all(isinstance(child, dict) for child in listed):
+            raise Damaged(self.file.path, f"is not what nvme-cli reads: {key} must be a list of objects")
+        return listed
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.document != self._read)
+
+    def entries(self) -> list[Entry]:
+        """Those for RDMA."""
+        return [
+            Entry(host, subsystem, port)
+            for host in self._hosts
+            for subsystem in self._list(host, "subsystems")
+            for port in self._list(subsystem, "ports")
+            if port.get("transport") == "rdma"
+        ]
+
+    def _keys_for(self, field: str, hostnqn: str | None, nqn: str, place: str, source: str | None) -> Iterator[object]:
+        if field == "secret":  # A host's own key comes before that of any of its ports.
+            yield from (host.get("dhchap_key") for host in self._hosts if host.get("hostnqn") == hostnqn)
+        for entry in self.entries():
+            if entry.host.get("hostnqn") == hostnqn and entry.is_for(nqn, place, entry.source and source):
+                yield entry.port.get(KEYS[field])
+
+    def holds(self, field: str, key: Secret, hostnqn: str | None, nqn: str, place: str, source: str | None) -> bool:
+        """Whether nvme-cli would use this key for that path."""
+        found = next(filter(None, self._keys_for(field, hostnqn, nqn, place, source)), "")
+        return str(found).rstrip(":") == key.reveal().rstrip(":")
+
+    def save(self, options: ConnectOptions, line: Line | None) -> None:
+        """nvme-cli connects what is named here before it reads `line`, so the line's options are repeated."""
+        place = place_of(options.traddr, options.trsvcid)
+        given = {name: getattr(options, name) for name in ("transport", "traddr", "trsvcid", "host_traddr")}
+        given |= {name: key.reveal() for field, name in KEYS.items() if (key := getattr(options, field))}
+        tunable = (item for item in (line.options if line else {}).items() if item[0] not in PLACE)
+        given |= {name.replace("-", "_"): int(value) for name, value in tunable if value.removeprefix("-").isdecimal()}
+        port = {name: value for name, value in given.items() if value is not None} | {_MARK: _OURS}
+        own = (entry for entry in self.entries() if entry.host.get("hostnqn") == options.hostnqn)
+        if old := next((entry for entry in own if entry.is_for(options.nqn, place, options.host_traddr)), None):
+            if old.is_ours:
+                old.port.clear()
+                old.port.update(port)
+            return
+        if isinstance(self.document, dict):
+            self.document["hosts"] = self._hosts
+        host = _child(self._hosts, "hostnqn", {"hostnqn": options.hostnqn, "hostid": options.hostid})
+        subsystem = _child(host.setdefault("subsystems", []), "nqn", {"nqn": options.nqn})
+        subsystem.setdefault("ports", []).append(port)
+
+    def forget(self, is_doomed: Callable[[Entry], bool]) -> None:
+        """Only our own entries go, and the nodes that we made for them."""
+        for entry in self.entries():
+            if entry.is_ours and is_doomed(entry):
+                entry.subsystem["ports"].remove(entry.port)
+                if entry.subsystem.get(_MARK) == _OURS and not entry.subsystem["ports"]:
+                    entry.host["subsystems"].remove(entry.subsystem)
+                if entry.host.get(_MARK) == _OURS and not entry.host["subsystems"]:
+                    self._hosts.remove(entry.host)
+
+
+def _child(nodes: list[Node], key: str, new: Node) -> Node:
+    if not any(node.get(key) == new[key] for node in nodes):
+        nodes.append(new | {_MARK: _OURS})
+    return next(node for node in nodes if node.get(key) == new[key])
