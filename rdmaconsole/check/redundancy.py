@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from rdmaconsole.check import facts
 from rdmaconsole.check.causes import finding, not_checked
 from rdmaconsole.check.expected import has_io_queues
+from rdmaconsole.collect.check_facts import HOLDERS
 from rdmaconsole.diagnose.access import some
 from rdmaconsole.diagnose.case import Case, End
 from rdmaconsole.model.adapter import command
@@ -81,7 +81,7 @@ def _too_few(host: str, nqn: str, paths: Paths) -> Finding:
 
 def _joined_by_dm(snapshot: Snapshot, devices: list[str]) -> bool:
     """multipathd marks its maps. One that was made by hand has no uuid, and LVM's and others' have their own marks."""
-    blocks = snapshot.tree(facts.HOLDERS.name)
+    blocks = snapshot.tree(HOLDERS.name)
     holders = [set(blocks[device.removeprefix("/dev/")]["holders"].names()) for device in devices]
     maps = (name for name in set.intersection(*holders) if name.startswith("dm-"))
     return any((blocks[name]["dm/uuid"].text or "mpath-").startswith("mpath-") for name in maps)
@@ -93,7 +93,7 @@ def _separate_disks(snapshot: Snapshot, nqn: str, namespaces: list[Paths]) -> Fi
     split = [devices for devices in groups if len(devices) > 1 and not _joined_by_dm(snapshot, devices)]
     if not split:
         return None
-    if why := snapshot.facts[facts.HOLDERS.name].error:
+    if why := snapshot.facts[HOLDERS.name].error:
         return not_checked(host, f"whether dm multipath joins the disks of {nqn}", why, "/sys/class/block/*/holders")
     return finding(
         host,

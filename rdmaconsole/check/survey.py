@@ -6,9 +6,9 @@ from copy import copy
 from dataclasses import dataclass, field
 
 from rdmaconsole.change.drain_notes import drains_of
-from rdmaconsole.check import facts
+from rdmaconsole.collect import check_facts
 from rdmaconsole.collect.answers import require
-from rdmaconsole.diagnose import facts as diagnosis_facts
+from rdmaconsole.diagnose import facts
 from rdmaconsole.errors import RdmaconsoleError, Unreachable
 from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.drain import Drain
@@ -34,9 +34,9 @@ class Survey:
 
 
 async def _read(host: Host) -> Report[Snapshot]:
-    snapshot = await host.snapshot(*diagnosis_facts.PARTS, extra=(*diagnosis_facts.SETTINGS, *facts.QUERIES))
+    snapshot = await host.snapshot(*facts.PARTS, extra=(*facts.SETTINGS, *check_facts.QUERIES))
     require(snapshot, "net", "devices", "connections")
-    if backing := facts.backing_queries(snapshot):
+    if backing := check_facts.backing_queries(snapshot):
         snapshot.facts.update(await host.ask(*backing))
     try:
         require(snapshot, "target")

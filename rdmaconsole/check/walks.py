@@ -123,10 +123,11 @@ class Walks:
 
         async def read(host: Host) -> Report[None]:
             old = self._survey.snapshots[host.name]
-            new = await host.snapshot(*sorted(parts[host.name]), extra=[facts.AUTH_SUPPORT])
+            new = await host.snapshot(*sorted(parts[host.name]))
+            answers = await self._desks[host.name].ask(facts.AUTH_SUPPORT)
             snapshot = self._survey.snapshots[host.name] = replace(
                 old,
-                facts=new.facts | old.facts,
+                facts=new.facts | old.facts | answers,
                 gaps=new.gaps | old.gaps,
                 kernel_log=new.kernel_log,
                 devices=new.devices or old.devices,

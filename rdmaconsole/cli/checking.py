@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rdmaconsole.check import checking as core
 from rdmaconsole.check.report import MATRIX, CheckReport
 from rdmaconsole.cli import output
+from rdmaconsole.cli.formats import print_metrics, wants_metrics
 from rdmaconsole.cli.options import Options
 from rdmaconsole.cli.session import finish, fleet_of, make_fleet
 from rdmaconsole.errors import InputError
@@ -64,7 +65,8 @@ def _print(report: CheckReport, whole_matrix: bool) -> None:
         output.echo(f"Paths: {', '.join(counts)}. Findings: {len(_once_each(report.results))}{ignored}.")
 
 
-def check(options: Options, file: str | None, whole_matrix: bool, **how: Any) -> NoReturn:
+def check(options: Options, file: str | None, whole_matrix: bool, output_format: str, **how: Any) -> NoReturn:
+    as_metrics = wants_metrics(options, output_format)
     fleet, fabric, only = _session(options, file)
 
     async def session() -> CheckReport:
@@ -74,4 +76,8 @@ def check(options: Options, file: str | None, whole_matrix: bool, **how: Any) ->
             return report
 
     report = asyncio.run(session())
+    if as_metrics:
+        from rdmaconsole.check.metrics import check_metrics
+
+        finish(options, report, lambda _: print_metrics(check_metrics(report)))
     finish(options, report, lambda _: _print(report, whole_matrix))

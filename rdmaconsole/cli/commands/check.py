@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from rdmaconsole.cli.formats import format_option
 from rdmaconsole.cli.options import Options, fleet_options
 
 
@@ -28,6 +29,7 @@ from rdmaconsole.cli.options import Options, fleet_options
 )
 @click.option("--ignore", multiple=True, metavar="CAUSE", help="Leave out findings with this cause; may be repeated.")
 @click.option("--matrix", "whole_matrix", is_flag=True, help="List the paths that passed too.")
+@format_option
 @fleet_options
 def check(options: Options, **arguments: Any) -> None:
     """Find trouble in the whole fabric, against a fabric file if given. It changes nothing."""

@@ -1,0 +1,241 @@
+"""Which paths are expected, and what each cell says."""
+
+import json
+from collections import Counter
+from copy import deepcopy
+
+import pytest
+
+from rdmaconsole.check import check
+from rdmaconsole.diagnose import diagnose
+from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.drain import NOTE_PATH
+from rdmaconsole.model.initiator import Connection, ConnectOptions
+from rdmaconsole.transport.replay import ReplayLink
+from tests.check.world import FABRIC, RELEASED, World, found, states
+from tests.lab.harness import HOST_NQNS, IWARP, KEY_A, KEY_B, NQN, ROCE
+
+ARRAY = f"""
+version: 1
+hosts: [host1]
+arrays: {{box: {{ports: [{ROCE}, "{IWARP}:4420"], subsystems: "{NQN}"}}}}
+connections: [{{hosts: host1, nqn: "{NQN}"}}]
+"""
+
+
+@pytest.mark.parametrize("file", [None, FABRIC])
+async def test_a_healthy_fabric_has_no_finding(world, file):
+    report = await world.check(file, fail_on="warning")
+    assert (found(report), states(report), report.exit_code) == ([], ["passed"] * 2, 0)
+
+
+async def test_other_controllers_and_a_second_name_raise_no_alarm(world):
+    bare = {name: value for name, value in world.controllers["nvme0"].items() if name != "nvme0c0n1"}
+    world.controllers |= {
+        "nvme2": bare | {"subsysnqn": "nqn.2014-08.org.nvmexpress.discovery", "queue_count": "1"},
+        "nvme3": bare | {"subsysnqn": "nqn.2026-01.io.example:finder", "queue_count": "1", "state": "connecting"},
+        "nvme4": bare | {"subsysnqn": f"{NQN}-tcp", "transport": "tcp", "nvme4n1": {"nsid": "1", "size": "8"}},
+        "nvme5": {"transport": "pcie", "state": "live", "nvme5n1": {"nsid": "1"}},
+        "nvme6": bare | {"subsysnqn": f"{NQN}-old", "state": "deleting"},
+    }
+    world.facts["root@host1"] = world["host1"]
+    report = await world.check()
+    assert (found(report), states(report)) == ([], ["passed"] * 2)
+
+
+async def test_a_path_that_the_file_expects_and_the_kernel_lacks_is_an_error_after_its_cause(world):
+    del world.controllers["nvme0"]
+    assert found(await world.check(FABRIC)) == [("path-missing", "error"), ("single-path", "warning")]
+    world.nvmet["ports"]["1"]["subsystems"] = {}
+    report = await world.check(FABRIC)
+    assert [cause for cause, _ in found(report)] == ["no-listener", "path-missing", "single-path"]
+    assert (states(report), report.exit_code) == (["no-listener", "passed"], 1)
+
+
+async def test_the_file_is_met_by_a_connection_that_chose_its_own_source(world):
+    world.controllers["nvme0"]["address"] = f"traddr={ROCE},trsvcid=4420,host_traddr=192.0.2.2"
+    assert states(await world.check(FABRIC)) == ["passed"] * 2
+    sourced = FABRIC.replace('"}]', f'", paths: [{{address: {ROCE}, source: 203.0.113.0/24}}]}}]')
+    assert states(await world.check(sourced)) == ["source-not-local", "passed", "passed"]
+
+
+async def test_a_cell_opens_the_diagnosis_that_it_came_from(world):
+    del world.subsystem["allowed_hosts"][HOST_NQNS["host1"]]
+    cell = (await world.check()).matrix[0]
+    async with Fleet(replay=world.save()) as fleet:
+        opened = await diagnose(fleet, cell.options, initiators=[cell.initiator], target=cell.target)
+    assert opened.results[0] == cell.findings[0] and cell.cause == "host-not-allowed"
+
+
+async def test_an_idle_path_is_not_passed_and_its_unknown_key_is_no_fault(world):
+    world.controllers.clear()
+    world.nvmet["hosts"][HOST_NQNS["host1"]]["dhchap_key"] = KEY_A
+    report = await world.check(fail_on="warning")
+    assert (found(report), states(report)) == ([("path-unproved", "info")], ["not-checked"] * 2)
+    assert report.matrix[0].options.secret is None
+
+
+async def test_a_key_that_was_changed_under_a_live_connection(world):
+    world.nvmet["hosts"][HOST_NQNS["host1"]]["dhchap_key"] = KEY_A
+    world.controllers["nvme0"]["dhchap_secret"], world.controllers["nvme1"]["dhchap_secret"] = KEY_A, KEY_B
+    assert states(await world.check()) == ["passed", "auth-mismatch"]
+
+
+async def test_a_port_on_another_network_is_no_path_of_an_allowed_host(tmp_path):
+    world = World(tmp_path, ("target", "host1", "host2"))
+    far = world.nvmet["ports"]["3"] = deepcopy(world.nvmet["ports"]["1"])
+    far["addr_traddr"] = "203.0.113.1"
+    report = await world.check()
+    assert states(report) == ["passed", "passed", "passed", "route-not-rdma"] and report.exit_code == 0
+    del world.nvmet["ports"]["1"], world["host2"]["nvme"]["nvme0"]
+    assert ("route-not-rdma", "error") in found(await world.check(only=["host2"]))
+
+
+async def test_a_wildcard_port_is_expected_at_each_address_on_the_hosts_subnets(world):
+    del world.nvmet["ports"]["2"], world.controllers["nvme1"]
+    world.nvmet["ports"]["1"]["addr_traddr"] = "0.0.0.0"
+    cells = [(cell.address, cell.origin) for cell in (await world.check()).matrix]
+    assert cells == [(f"{ROCE}:4420", "connection"), (f"{IWARP}:4420", "allowed")]
+
+
+@pytest.mark.parametrize(
+    ("limit", "attempt", "left", "words"),
+    [
+        ("600", "Failed reconnect attempt 12/60", 476, "at least 476 s"),
+        ("600", "Failed reconnect attempt 59", 6, "at least 6 s"),
+        ("600", "starting error recovery", 596, "at least 596 s"),
+        ("off", "Failed reconnect attempt 12/-1", None, "never gives up"),
+    ],
+)
+async def test_the_time_left_goes_by_attempts(world, limit, attempt, left, words):
+    world.controllers["nvme0"] |= {"state": "connecting", "ctrl_loss_tmo": limit}
+    earlier = ("nvme0: Failed reconnect attempt 50/60", "nvme0: Successfully reconnected (51 attempts)")
+    lines = (
+        *earlier,
+        f"nvme0: {attempt}",
+        "nvme0: Reconnecting in 10 seconds...",
+        "nvme10: Failed reconnect attempt 3",
+    )
+    world.log(*((100, f"nvme {line}") for line in lines), now=104)
+    report = await world.check()
+    assert found(report) == [("reconnecting", "warning"), ("single-path", "warning")]
+    assert (report.matrix[0].state, report.matrix[0].seconds_left) == ("failed", left)
+    assert words in report.results[0].summary
+
+
+async def test_with_no_log_the_time_left_is_not_guessed(world):
+    world.controllers["nvme0"]["state"] = world.controllers["nvme1"]["state"] = "connecting"
+    del world["host1"]["kernel_log"]
+    report = await world.check()
+    assert found(report)[0] == ("no-usable-path", "error") and "is not known" in report.results[1].summary
+
+
+async def test_a_drained_port_is_told_as_that(world):
+    port = {"id": 1, "trtype": "rdma", "adrfam": "ipv4", "traddr": ROCE, "trsvcid": "4420", "subsystems": [NQN]}
+    note = {"version": 1, "drains": [{"port": port, "time": 1798200000}]}
+    world["target"]["drain_note"] = {NOTE_PATH: {"content": json.dumps(note)}}
+    assert states(await world.check()) == ["passed"] * 2, "as after a reboot: the note is stale"
+    world.nvmet["ports"]["1"]["subsystems"] = {}
+    del world.controllers["nvme0"]
+    for file in (None, FABRIC):
+        report = await world.check(file)
+        assert found(report) == [("port-drained", "warning"), ("single-path", "warning")]
+        assert "since 2026-12-25 12:00 UTC" in report.results[0].summary and "port-drained" in states(report)
+
+
+async def test_an_array_is_named_and_never_contacted(world):
+    del world.facts["target"], world.controllers["nvme1"]
+    report = await world.check(ARRAY)
+    assert [(cell.target, cell.array) for cell in report.matrix] == [(None, "box")] * 2
+    assert (states(report), report.errors, report.hosts) == (["passed", "path-missing"], [], ["host1"])
+
+
+@pytest.mark.parametrize("file", [None, FABRIC])
+@pytest.mark.parametrize("host", ["target", "host1"])
+async def test_no_path_passes_with_an_end_unreachable(world, file, host):
+    world[host].clear()
+    report = await world.check(file, fail_on="warning")
+    assert states(report) == ([] if (host, file) == ("host1", None) else ["not-checked"] * 2)
+    assert ([error.host for error in report.errors], report.exit_code) == ([host], 3)
+
+
+async def test_what_needs_root_is_not_passed(world):
+    world["target"]["nvmet"] = 13
+    report = await world.check()
+    assert (states(report), report.exit_code) == (["not-checked"] * 2, 1) and "--sudo" in report.errors[0].message
+
+
+async def test_a_probe_that_could_not_be_sent_is_not_passed(world):
+    report = await world.check(probe=True)
+    assert (states(report), found(report)) == (["not-checked"] * 2, [("not-checked", "warning")] * 2)
+
+
+async def test_what_an_old_recording_lacks_is_not_checked():
+    async with Fleet(replay=RELEASED) as fleet:
+        report = await check(fleet, interval=1)
+    summaries = " ".join(finding.summary for finding in report.results if finding.cause.endswith("not-checked"))
+    assert "sizes" in summaries and "error counters" in summaries and not report.errors
+
+
+GARBAGE = [7, ["AAAA"], {"records": 7, "nft": 7}]
+
+
+@pytest.mark.parametrize("host", ["target", "host1"])
+@pytest.mark.parametrize("garbage", GARBAGE, ids=str)
+async def test_a_malformed_answer_is_its_hosts_error(world, host, garbage):
+    world.controllers.clear()
+    world.nvmet["hosts"][HOST_NQNS["host1"]]["dhchap_key"] = KEY_A
+    probes = [f"probe cm {ROCE}:4420 from any", "probe arp 192.0.2.1 on eth1", f"route {ROCE} from any oif any"]
+    blamed, sound = set(), dict(world[host])
+    for fact in (
+        "routes",
+        "neighbours",
+        "queue_pairs",
+        "firewall",
+        "nvme_symbols",
+        "kernel_log",
+        "block_paths",
+        *probes,
+    ):
+        world.facts[host] = sound | {fact: garbage}
+        async with Fleet(replay=world.save()) as fleet:
+            errors = (await diagnose(fleet, ConnectOptions(traddr=ROCE, nqn=NQN), target="target")).errors
+            errors += (await check(fleet, probe=True)).errors
+        assert all(error.host == host and "makes no sense" in error.message for error in errors), (fact, errors)
+        blamed |= {fact for _ in errors}
+    assert blamed
+
+
+@pytest.mark.parametrize("connected", [True, False])
+async def test_more_subsystems_cost_no_more_reads_or_probes_and_no_more_than_linear_work(
+    tmp_path, monkeypatch, connected
+):
+    tally, ask, matches = Counter(), ReplayLink.ask, Connection.matches
+
+    async def counted_ask(link, queries):
+        tally.update(["reads", *(query.name for query in queries if query.op.startswith("probe_cm"))])
+        return await ask(link, queries)
+
+    monkeypatch.setattr(ReplayLink, "ask", counted_ask)
+    monkeypatch.setattr(Connection, "matches", lambda *pair: tally.update(["matches"]) or matches(*pair))
+    costs = []
+    for count in (10, 100):
+        world = World(tmp_path)
+        for number in range(count):
+            world.add_subsystem(number, connected)
+        tally.clear()
+        assert len((await world.check(probe=True)).matrix) == 2 * count + 2
+        costs.append(dict(tally))
+    assert costs[1].pop("matches") <= 11 * costs[0].pop("matches")
+    assert costs[0] == costs[1] and costs[1][f"probe cm {ROCE}:4420 from any"] == 1
+
+
+async def test_without_probe_nothing_is_sent(world, monkeypatch):
+    asked, ask = [], ReplayLink.ask
+    monkeypatch.setattr(ReplayLink, "ask", lambda link, queries: asked.extend(queries) or ask(link, queries))
+    world.controllers["nvme0"]["state"] = "connecting"
+    del world.controllers["nvme1"]
+    await world.check(FABRIC, interval=1)
+    assert {query.op.partition(".")[0] for query in asked} <= {
+        *("system", "files", "configfs", "netlink", "adapters", "inspection", "disks", "kmsg", "saved_files", "owners")
+    }
