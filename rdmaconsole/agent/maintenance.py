@@ -4,8 +4,10 @@ import errno
 import os
 from typing import Optional
 
-from . import files, system
+from . import fabrics, files, system
 from .operation import READ, Context, operation
+
+GET_FEATURES, NUMBER_OF_QUEUES = 0x0A, 0x07
 
 
 def remove_if_empty(folder: str) -> None:
@@ -24,3 +26,16 @@ def multipath_status(context: Context) -> Optional[str]:
         return None
     done = system.run(["dmsetup", "status", "--noflush", "--target", "multipath"], 10)
     return None if done["status"] else str(done["output"])
+
+
+@operation(READ)
+def round_trip(context: Context, controller: str) -> int:
+    """The status of an admin command that changes nothing. A broken path reads `live` until a keep-alive fails."""
+    import fcntl
+    import struct
+
+    command = bytearray(72)  # struct nvme_passthru_cmd
+    command[0] = GET_FEATURES
+    struct.pack_into("=I", command, 40, NUMBER_OF_QUEUES)
+    with open("/dev/" + os.path.basename(controller), "rb", 0) as device:
+        return int(fcntl.ioctl(device, fabrics.NVME_IOCTL_ADMIN_CMD, command))

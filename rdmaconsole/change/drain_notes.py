@@ -3,22 +3,27 @@
 Every snapshot with the part `target` has the note; `QUERIES` adds it to any other.
 """
 
+import asyncio
 import time
 from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
+from rdmaconsole import inventory
 from rdmaconsole.change.file_steps import HostFile, replace_file
 from rdmaconsole.collect import drains as collect
+from rdmaconsole.collect.answers import Gap
 from rdmaconsole.collect.drains import QUERIES, drains_of, why_unknown
 from rdmaconsole.errors import RdmaconsoleError
-from rdmaconsole.model.drain import NOTE_FOLDER, NOTE_LIMIT, NOTE_PATH, NOTE_VERSION, Drain
-from rdmaconsole.model.plan import Operation, Step
+from rdmaconsole.fleet import Fleet, Host
+from rdmaconsole.model.drain import NOTE_FOLDER, NOTE_PATH, NOTE_VERSION, Drain
+from rdmaconsole.model.plan import Expectation, Operation, Step
+from rdmaconsole.model.report import Report
 from rdmaconsole.model.snapshot import Snapshot
-from rdmaconsole.model.target import Target, TargetPort
+from rdmaconsole.model.target import Export, Target, TargetPort
 
-__all__ = ["QUERIES", "drains_of", "live_port", "remarks", "rewrite", "undrained", "why_unknown"]
+__all__ = ["QUERIES", "drains_of", "live_port", "remarks", "undrained", "why_unknown"]
 
 
 def live_port(target: Target, wanted: TargetPort) -> TargetPort | None:
@@ -40,7 +45,7 @@ def undrained(target: Target, drains: Iterable[Drain]) -> Target:
 def remarks(snapshot: Snapshot) -> list[str]:
     """A sentence on each port in the note."""
     if problem := why_unknown(snapshot):
-        return [problem]
+        return [problem] if collect.was_read(snapshot) else []
     found = []
     for drain in collect.entries(snapshot):
         port, when = live_port(snapshot.target, drain.port), time.strftime("%F %R UTC", time.gmtime(drain.time))
@@ -56,14 +61,62 @@ def remarks(snapshot: Snapshot) -> list[str]:
     return found
 
 
+async def exports(fleet: Fleet) -> Report[Export]:
+    """`inventory.exports`, in which a drained port is said to be so and not merely idle."""
+
+    async def describe(host: Host) -> Report[TargetPort]:
+        if not remarks(await host.snapshot(extra=QUERIES)):
+            return Report()
+        snapshot = await host.snapshot("target")
+        ports = (live_port(snapshot.target, drain.port) for drain in drains_of(snapshot))
+        return Report.of(host.name, filter(None, ports), remarks(snapshot))
+
+    report, drained = await asyncio.gather(inventory.exports(fleet), fleet.each(describe))
+    told = tuple(f"port {port.id} ({port.endpoint})" for port in drained.results)
+    report.notes = [*(note for note in report.notes if not note.message.startswith(told)), *drained.notes]
+    return report
+
+
+def _without_nulls(node: object) -> object:
+    if isinstance(node, dict):
+        return {name: _without_nulls(child) for name, child in node.items() if child is not None}
+    return list(map(_without_nulls, node)) if isinstance(node, (list, tuple)) else node
+
+
+def encode(drains: Iterable[Drain]) -> bytes:
+    data = msgspec.json.encode(_without_nulls(msgspec.to_builtins(collect.NoteFile(NOTE_VERSION, tuple(drains)))))
+    try:
+        collect.parse(data + b"\n")
+    except Gap as gap:
+        raise RdmaconsoleError(f"refused: the note of this drain could not be read back, since {gap}") from None
+    return data + b"\n"
+
+
+def entry_for(snapshot: Snapshot, port: TargetPort) -> Drain | None:
+    if problem := why_unknown(snapshot):
+        raise RdmaconsoleError(f"{problem}. Mend it or remove it; nothing was changed")
+    return next((drain for drain in collect.entries(snapshot) if drain.is_of(port)), None)
+
+
+def with_entry(snapshot: Snapshot, port: TargetPort, new: Drain | None) -> list[Drain]:
+    """The note's entries, with this port's replaced, added or left out."""
+    old = entry_for(snapshot, port)
+    entries = [new if drain == old else drain for drain in collect.entries(snapshot)] + ([] if old else [new])
+    return [drain for drain in entries if drain]
+
+
+def unchanged(snapshot: Snapshot) -> Expectation:
+    """That the note, which is there, is still as it was read."""
+    name = NOTE_PATH.rpartition("/")[2]
+    return Expectation(root=NOTE_FOLDER, patterns=(name,), tree={name: (collect.content(snapshot) or b"").decode()})
+
+
 def rewrite(snapshot: Snapshot, drains: Iterable[Drain], summary: str) -> list[Operation]:
     """The steps that make the note hold these, if it does not. With no drain the file goes, and its folder."""
     host, drains = snapshot.host, tuple(drains)
     if drains == collect.entries(snapshot):
         return []
-    data = msgspec.json.encode(collect.NoteFile(NOTE_VERSION, drains)) + b"\n" if drains else None
-    if data and len(data) > NOTE_LIMIT:
-        raise RdmaconsoleError(f"the note of drained ports would be larger than {NOTE_LIMIT >> 20} MiB")
+    data = encode(drains) if drains else None
     old = HostFile(path=NOTE_PATH, data=collect.content(snapshot))
     operations = [replace_file(host, old, data, mode=0o644, summary=summary, backup=False)]
     if not drains:

@@ -21,6 +21,7 @@ from rdmaconsole.model.storage import Storage
 from rdmaconsole.model.target import TargetPort
 
 WITNESS_WAIT = 20.0
+Ends = set[tuple[str | None, str | None]]
 _EFFECTS = {"drop": "is dropped", "disk": "loses namespace {nsid}", "reconnect": "may be refused when it reconnects"}
 
 
@@ -77,7 +78,7 @@ class Paths:
                     yield f"{LAST_PATH} to {disk.device} on {connection.host}, which is {' and '.join(device.uses)}"
 
 
-def _goes_through(connection: Connection, port: TargetPort, target: str) -> bool:
+def goes_through(connection: Connection, port: TargetPort, target: str) -> bool:
     if connection.is_going or connection.transport != port.trtype:
         return False
     if port.trtype == "loop":
@@ -86,7 +87,12 @@ def _goes_through(connection: Connection, port: TargetPort, target: str) -> bool
     return port.serves(*address) or port.is_at(port.trtype, *address)
 
 
-def _peers(target: Snapshot, port: TargetPort, explained: set[tuple[str | None, str | None]]) -> set[str] | None:
+def initiator_ends(snapshots: Iterable[Snapshot]) -> Ends:
+    """A cm_id of nvme_rdma belongs to one of that host's controllers, and those name their subsystem."""
+    return {(cm_id.src, cm_id.dst) for snapshot in snapshots for cm_id in snapshot.cm_ids if cm_id.owner == "nvme_rdma"}
+
+
+def unexplained_peers(target: Snapshot, port: TargetPort, explained: Ends) -> set[str] | None:
     if port.trtype == "tcp":
         return tcp.peers(target, port.traddr, port.trsvcid)
     if port.trtype != "rdma" or not target.has("cm_ids"):
@@ -109,13 +115,7 @@ class Guard:
         for snapshot in self._seen.values():
             for connection in snapshot.connections:
                 self._connections[connection.nqn].append(connection)
-        # A cm_id of nvme_rdma belongs to one of that host's controllers, and those name their subsystem.
-        self._explained = {
-            (cm_id.src, cm_id.dst)
-            for snapshot in self._seen.values()
-            for cm_id in snapshot.cm_ids
-            if cm_id.owner == "nvme_rdma"
-        }
+        self._explained = initiator_ends(self._seen.values())
         self._strangers: dict[tuple[str, int], list[str]] = {}
 
     def mark(self, target: str, ports: dict[int, TargetPort], move: Move) -> Operation:
@@ -128,7 +128,7 @@ class Guard:
             spared = connection.hostnqn in reach.spared or (
                 reach.hostnqn and connection.hostnqn not in (None, reach.hostnqn)
             )
-            if _goes_through(connection, port, target) and not spared:
+            if goes_through(connection, port, target) and not spared:
                 yield f"{connection.title} {effect}"
                 if reach.effect != "reconnect":
                     yield from self.paths[connection.host].take(connection, reach.nsid)
@@ -140,7 +140,7 @@ class Guard:
     def _unexplained(self, target: Snapshot | None, port: TargetPort) -> list[str]:
         if target and port.trtype == "loop":
             return []
-        peers = _peers(target, port, self._explained) if target else None
+        peers = unexplained_peers(target, port, self._explained) if target else None
         if peers is None:
             return [f"the peers of {port.trtype} port {port.id} cannot be listed, and one"]
         return [f"{peer} is connected to {port.endpoint} and" for peer in sorted(peers)]

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 
-from rdmaconsole.change import checks, wishes
+from msgspec.structs import replace
+
+from rdmaconsole.change import checks, drain_hold, wishes
 from rdmaconsole.change.execute import abridged
 from rdmaconsole.change.guard import Guard, witnesses
 from rdmaconsole.change.layout import absolute
@@ -34,6 +36,8 @@ class Draft(Record, frozen=True):
     moves: list[Move]
     preparation: list[Operation] = []
     notes: tuple[str, ...] = ()
+    last: list[Operation] = []
+    """What keeps the note of drained ports in step."""
 
     @property
     def is_disruptive(self) -> bool:
@@ -42,8 +46,8 @@ class Draft(Record, frozen=True):
     def guarded(self, guard: Guard) -> Plan:
         host, ports = self.snapshot.host, self.snapshot.target.ports
         if not self.moves:
-            return Plan(host=host, notes=self.notes)
-        operations = (*self.preparation, *(guard.mark(host, ports, move) for move in self.moves))
+            return Plan(host=host, operations=tuple(self.last), notes=self.notes)
+        operations = (*self.preparation, *(guard.mark(host, ports, move) for move in self.moves), *self.last)
         return Plan(host=host, operations=operations, expects=self._expectations(), notes=self.notes)
 
     def _expectations(self) -> tuple[Expectation, ...]:
@@ -95,6 +99,15 @@ def refuse(problems: Iterable[str]) -> None:
 
 
 async def draft(
+    host: Host, snapshot: Snapshot, desired: Target, *, force: bool = False, storage: Storage | None = None
+) -> Draft:
+    """A drained port stays drained: what is wanted of it goes into its note."""
+    held = drain_hold.hold(snapshot, desired)
+    drafted = await draft_exactly(host, snapshot, held.target, force=force, storage=storage)
+    return replace(drafted, notes=(*drafted.notes, *held.notes), last=held.operations)
+
+
+async def draft_exactly(
     host: Host, snapshot: Snapshot, desired: Target, *, force: bool = False, storage: Storage | None = None
 ) -> Draft:
     current = snapshot.target

@@ -19,6 +19,9 @@ from rdmaconsole.model.report import Report
 
 ATTEMPTS = 5
 NOTHING_TO_DO = "Nothing to change."
+_FINISHES = (
+    "A host that has begun its steps finishes them, or undoes them all, by itself. The same command does what is left."
+)
 
 
 def print_steps(steps: Iterable[Step], *, err: bool = False) -> None:
@@ -56,16 +59,12 @@ async def approve(
         raise Stale("the configuration or its use")
 
 
-async def with_interrupt_notice(change: Awaitable[Report[Step]]) -> Report[Step]:
+async def with_interrupt_notice(change: Awaitable[Report[Step]], notice: str = _FINISHES) -> Report[Step]:
     """Ctrl-C ends the command and not the change; say so."""
     try:
         return await change
     except asyncio.CancelledError:
-        echo(
-            "Interrupted. A host that has begun its steps finishes them, or undoes them all, by itself. "
-            "The same command does what is left.",
-            err=True,
-        )
+        echo(f"Interrupted. {notice}", err=True)
         raise
 
 

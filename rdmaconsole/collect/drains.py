@@ -1,14 +1,12 @@
 """The target's note of its drained ports. Resume acts on other hosts by it, so nothing in it is taken on trust."""
 
-import re
-
 import msgspec
 
 from rdmaconsole import validate
 from rdmaconsole.collect.answers import Gap, value_of
 from rdmaconsole.errors import InputError
 from rdmaconsole.model.base import Record
-from rdmaconsole.model.drain import NOTE_PATH, NOTE_VERSION, Drain
+from rdmaconsole.model.drain import NOTE_LIMIT, NOTE_PATH, NOTE_VERSION, Drain
 from rdmaconsole.model.facts import Query
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import ANA_STATES
@@ -33,6 +31,11 @@ class _File(msgspec.Struct):
     error: str | None = None
 
 
+def _is_name(text: str) -> bool:
+    """Whether it stays one name in a configfs path."""
+    return text not in ("", ".", "..") and "/" not in text and text.isprintable()
+
+
 def _check(drain: Drain) -> None:
     port = drain.port
     validate.address(port.traddr)
@@ -40,10 +43,10 @@ def _check(drain: Drain) -> None:
     wrong = {
         "port": port.trtype != "rdma" or port.adrfam not in ("ipv4", "ipv6") or not 0 <= port.id < 1 << 16,
         "time": not 0 <= drain.time < _LATEST,
-        "subsystem": any(validate.subsystem_nqn(nqn) != nqn for nqn in port.subsystems),
+        "subsystem": not all(map(_is_name, port.subsystems)),
         "ANA state": any(n < 1 or n > _MOST_ANA_GROUPS or s not in ANA_STATES for n, s in port.ana_groups.items()),
-        "port attribute": any(not re.fullmatch(r"(addr|param)_\w+", name) for name in port.attrs),
-        "referral": bool(port.referrals),
+        "port attribute": not all(map(_is_name, port.attrs)),
+        "referral": not all(_is_name(name) for key, attrs in port.referrals.items() for name in (key, *attrs)),
         "path": any(
             validate.connect_options(options).nqn not in port.subsystems
             or not port.serves(options.traddr, options.trsvcid)
@@ -55,6 +58,8 @@ def _check(drain: Drain) -> None:
 
 
 def parse(data: bytes) -> tuple[Drain, ...]:
+    if len(data) > NOTE_LIMIT:
+        raise Gap(f"it is larger than {NOTE_LIMIT:,} bytes")
     try:
         text = data.decode("utf-8-sig")
         version = msgspec.json.decode(text, type=_Version).version
@@ -94,6 +99,11 @@ def why_unknown(snapshot: Snapshot) -> str | None:
     except Gap as gap:
         return f"the note of drained ports, {NOTE_PATH}, cannot be used: {gap}"
     return None
+
+
+def was_read(snapshot: Snapshot) -> bool:
+    """False for a recording from before there were notes."""
+    return FACT in snapshot.facts and snapshot.facts[FACT].error is None
 
 
 def drains_of(snapshot: Snapshot) -> list[Drain]:

@@ -9,7 +9,8 @@ from rdmaconsole.model.target import TargetPort
 NOTE_FOLDER = "/var/lib/rdmaconsole"
 NOTE_PATH = f"{NOTE_FOLDER}/drained.json"
 NOTE_VERSION = 1
-NOTE_LIMIT = 16 << 20
+NOTE_LIMIT = 4_000_000
+"""Bytes. A plan can expect no larger a file."""
 
 
 class DrainedPath(Record, frozen=True, kw_only=True, omit_defaults=True):

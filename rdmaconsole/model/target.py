@@ -15,6 +15,10 @@ class Namespace(Record, frozen=True, kw_only=True):
     enabled: bool = True
     attrs: dict[str, str] = {}
 
+    @property
+    def ana_group(self) -> int:
+        return int(self.attrs.get("ana_grpid", "1"))
+
 
 class Subsystem(Record, frozen=True, kw_only=True):
     nqn: str
@@ -47,6 +51,9 @@ class TargetPort(Record, frozen=True, kw_only=True):
     @property
     def endpoint(self) -> str:
         return endpoint(self.traddr, self.trsvcid)
+
+    def ana_state_of(self, namespace: Namespace) -> str:
+        return self.ana_groups.get(namespace.ana_group, "inaccessible")  # As is every group that has no folder.
 
     def is_at(self, trtype: str, traddr: str, trsvcid: str) -> bool:
         return (self.trtype, self.trsvcid) == (trtype, trsvcid) and same_address(self.traddr, traddr)

@@ -1,0 +1,187 @@
+"""The proof that nobody needs a port. What cannot be proved is an objection."""
+
+import errno
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from rdmaconsole.change.drain_notes import drains_of
+from rdmaconsole.change.execute import LAST_PATH
+from rdmaconsole.change.guard import initiator_ends, unexplained_peers
+from rdmaconsole.change.survey import Survey, leads_to
+from rdmaconsole.collect import disk_paths
+from rdmaconsole.fleet import Fleet, Host
+from rdmaconsole.model.address import parse_ip, same_address
+from rdmaconsole.model.facts import Query, tree_query
+from rdmaconsole.model.initiator import Connection, Disk
+from rdmaconsole.model.report import Report
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import USABLE_ANA_STATES, TargetPort
+
+ROUND_TRIP_LIMIT = 5.0
+_PATH_ERRORS = 3  # The status code type.
+_CONTROLLERS = tree_query(
+    "nvmet_controllers", "/sys/kernel/debug/nvmet", *(f"*/ctrl*/{name}" for name in ("port", "hostnqn", "host_traddr"))
+)
+QUERIES = (_CONTROLLERS, disk_paths.MAP_STATUS)
+Route = tuple[str | None, ...]
+
+
+def route_of(connection: Connection) -> Route:
+    return (connection.host, connection.transport, connection.traddr, connection.trsvcid, connection.host_traddr)
+
+
+class Users:
+    """The connections that a port serves, and what else each of their hosts has."""
+
+    def __init__(self, seen: Survey, target: Snapshot, port: TargetPort) -> None:
+        self.seen, self.target, self.port = seen, target, port
+        self.connections = [c for c in seen.connections if c.nqn in port.subsystems and self._is_here(c)]
+        self._siblings: dict[tuple[str, str], list[Connection]] = defaultdict(list)
+        for connection in seen.connections:
+            self._siblings[connection.host, connection.nqn].append(connection)
+        self._drains = {name: drains_of(snapshot) for name, snapshot in seen.hosts.items()}
+        self._namespaces = {name: snapshot.target.namespaces for name, snapshot in seen.hosts.items()}
+
+    def _is_here(self, connection: Connection) -> bool:
+        return leads_to(connection, self.target, self.port)
+
+    @property
+    def others(self) -> list[Connection]:
+        """The live connections that might take over."""
+        siblings = (other for key in {(c.host, c.nqn): None for c in self.connections} for other in self._siblings[key])
+        return [other for other in siblings if other.state == "live" and not self._is_here(other)]
+
+    def objections(self, silent: Mapping[Route, str]) -> list[str]:
+        found = (
+            self._objection(connection, disk, silent)
+            for connection in self.connections
+            for disk in connection.namespaces or (None,)
+        )
+        return list(dict.fromkeys((*filter(None, found), *self._strangers())))
+
+    def cautions(self) -> Iterator[tuple[str, str]]:
+        """By host: what the proof rests on, and the admin may not expect."""
+        for other in self.others:
+            end, address = self.seen.end_of(other), other.traddr or ""
+            netdev = self.target.holder_of(address)
+            if end is None:
+                yield other.host, f"no host in -H has {other.endpoint}, so that path is judged from this end alone"
+            elif same_address(address, self.port.traddr) or (
+                netdev and netdev == self.target.holder_of(self.port.traddr)
+            ):
+                yield other.host, f"its path through {other.endpoint} is on the same interface as the drained port"
+
+    def _objection(self, connection: Connection, disk: Disk | None, silent: Mapping[Route, str]) -> str | None:
+        reasons = []
+        for other in self._siblings[connection.host, connection.nqn]:
+            if other.controller != connection.controller:
+                reason = self._why_not(connection, disk, other) or silent.get(route_of(other))
+                if reason is None:
+                    return None
+                reasons.append(f"{other.controller} at {other.endpoint} {reason}")
+        what = f"{disk.device} (namespace {disk.nsid} of {connection.nqn})" if disk else connection.nqn
+        return f"{LAST_PATH} to {what} on {connection.host}" + (f": {', and '.join(reasons)}" if reasons else "")
+
+    def _why_not(self, connection: Connection, disk: Disk | None, other: Connection) -> str | None:
+        if self._is_here(other):
+            return "is on the same port"
+        if other.state != "live":
+            return f"is {other.state or 'in an unknown state'}"
+        twin = next((own for own in other.namespaces if disk and own.nsid == disk.nsid), None)
+        if disk and not twin:
+            return "does not show that namespace"
+        if disk and twin:
+            if twin.device != disk.device and (reason := self._why_not_mapped(connection, disk, other, twin)):
+                return reason
+            if not other.carries_io(twin):
+                return f"is ANA {twin.ana_state}"
+            if (twin.size or 0) < (disk.size or 0):  # Native multipath sets such a path aside.
+                return "still shows a smaller size; run `target resize`"
+        return self._why_not_at_target(other, twin) or self._why_no_link(other)
+
+    def _why_not_mapped(self, connection: Connection, disk: Disk, other: Connection, twin: Disk) -> str | None:
+        host = self.seen.hosts[connection.host]
+        name = disk_paths.multipath_map(host, connection, disk)
+        if name is None or name != disk_paths.multipath_map(host, other, twin):
+            return f"is a separate disk, {twin.device}, which neither native nor dm multipath joins with it"
+        active = disk_paths.is_active_in_map(host, other, twin)
+        if not active:
+            return (
+                f"is failed in the map {name}" if active is False else f"is in the map {name}, whose state is unknown"
+            )
+        if self.seen.end_of(other) is None:
+            return "shows no ANA state without native multipath; name its target in -H"
+        return None
+
+    def _why_not_at_target(self, other: Connection, twin: Disk | None) -> str | None:
+        """An initiator shows the state that it last read, which need not be the target's."""
+        end = self.seen.end_of(other)
+        if end is None:
+            return None
+        target, port = end
+        if any(drain.is_of(port) for drain in self._drains[target.host]):
+            return f"leads to a port of {target.host} that is drained, or being drained"
+        if other.nqn not in port.subsystems:
+            return f"leads to a port of {target.host} that no longer serves the subsystem"
+        if twin is None or target.target.subsystems[other.nqn].is_passthru:
+            return None
+        namespace = self._namespaces[target.host].get((other.nqn, twin.nsid or 0))
+        if namespace is None or not namespace.enabled:
+            return f"leads to {target.host}, where that namespace is not enabled"
+        state = port.ana_state_of(namespace)
+        return None if state in USABLE_ANA_STATES else f"is ANA {state} on {target.host}"
+
+    def _why_no_link(self, other: Connection) -> str | None:
+        end, host = self.seen.end_of(other), self.seen.hosts[other.host]
+        for snapshot, address in ((end[0] if end else host, other.traddr), (host, other.host_traddr)):
+            netdev = snapshot.holder_of(address or "")
+            if netdev and not (netdev.up and netdev.carrier):
+                return f"needs {netdev.name} of {snapshot.host}, which is down"
+        return None
+
+    def _strangers(self) -> Iterator[str]:
+        port, target = self.port, self.target
+        peers = unexplained_peers(target, port, initiator_ends(self.seen.hosts.values()))
+        if peers is None:
+            yield f"whoever is connected to {port.endpoint}: they cannot be listed ({target.gaps.get('cm_ids')})"
+        controllers = [own for _, folder in target.tree(_CONTROLLERS.name).items() for _, own in folder.items()]
+        mute = ", ".join(error.host for error in self.seen.errors if error.host)
+        for peer in sorted(peers or ()):
+            own = (c for c in controllers if c["port"].number == port.id and _is_from(c["host_traddr"].text, peer))
+            nqns = ", ".join(sorted({c["hostnqn"].text or "?" for c in own}))
+            holder = next((name for name, seen in self.seen.hosts.items() if seen.holder_of(peer)), None)
+            why = "name it in -H" + (f"; {mute} did not answer" if mute else "")
+            if holder:
+                why = f"it is {holder}, where no kernel controller accounts for the connection"
+            who = f"{peer} ({nqns})" if nqns else peer
+            yield f"{who}, which is connected to {port.endpoint} and has no proven other path ({why})"
+
+
+def _is_from(shown: str | None, peer: str) -> bool:
+    return parse_ip((shown or "").strip("[]")) == parse_ip(peer)
+
+
+async def silent_routes(fleet: Fleet, connections: list[Connection]) -> dict[Route, str]:
+    """Sends a command down one connection of each route. Without root on the initiator it cannot, and says nothing."""
+    by_host: dict[str, dict[Route, Connection]] = defaultdict(dict)
+    for connection in () if fleet.recording else connections:
+        by_host[connection.host].setdefault(route_of(connection), connection)
+
+    async def ask(host: Host) -> Report[tuple[Route, str]]:
+        queries = {
+            route: Query(
+                f"round_trip {c.controller}", "maintenance.round_trip", {"controller": c.controller}, ROUND_TRIP_LIMIT
+            )
+            for route, c in by_host[host.name].items()
+        }
+        answers, silent = await host.ask(*queries.values()), []
+        for route, query in queries.items():
+            answer = answers[query.name]
+            answered = isinstance(answer.value, int) and answer.value >> 8 & 7 != _PATH_ERRORS
+            if not answered and answer.errno not in (errno.EACCES, errno.EPERM, errno.ENOENT):
+                silent.append((route, "reads live, but its route does not answer a command"))
+        return Report(silent)
+
+    report = await fleet.each(ask, [fleet.hosts[name] for name in by_host])
+    lost = {route: f"could not be tried ({e.message})" for e in report.errors for route in by_host[e.host or ""]}
+    return dict(report.results) | lost

@@ -1,0 +1,235 @@
+"""Picking up the new size of a subsystem's backing devices.
+
+nvmet shows no namespace's size, so the old one is known only from initiators. It also reads the size anew at every
+Identify Namespace, and announces a change to all, so a rescan or a reconnect may have done the work already.
+"""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from rdmaconsole import validate
+from rdmaconsole.change import moves
+from rdmaconsole.change.execute import Progress, require_changes
+from rdmaconsole.change.layout import absolute
+from rdmaconsole.change.survey import Journal, MaintenancePlan, NotThere, Survey, await_paths, survey
+from rdmaconsole.change.target import read_storage
+from rdmaconsole.collect import disk_paths
+from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.fleet import Fleet, Host
+from rdmaconsole.model.base import Record
+from rdmaconsole.model.initiator import Connection, Disk
+from rdmaconsole.model.plan import Expectation, Operation, Plan, Step
+from rdmaconsole.model.report import Note, Report
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.storage import Storage
+from rdmaconsole.model.target import Namespace, Target
+from rdmaconsole.views import size
+
+_FILE = "revalidate_size"
+
+
+class SizeStep(Step, frozen=True, kw_only=True):
+    """On a target, `device` backs the namespace and `old_size` is unknown. On an initiator it is the disk."""
+
+    nqn: str
+    nsid: int
+    device: str
+    old_size: int | None
+    new_size: int
+
+
+class ResizePlan(MaintenancePlan, frozen=True, kw_only=True):
+    targets: tuple[Plan, ...] = ()
+    confirmations: tuple[SizeStep, ...] = ()
+
+
+class _View(Record, frozen=True):
+    """One initiator's disk for a namespace."""
+
+    step: SizeStep
+    is_current: bool
+
+
+def _change(old: int | None, new: int) -> str:
+    return f"from {size(old)} to {size(new)}" if size(old) != size(new) else f"from {old:,} to {new:,} bytes"
+
+
+def _paths(host: Snapshot, nqn: str, device: str) -> list[tuple[Connection, Disk]]:
+    return [(c, disk) for c in host.connections if c.nqn == nqn for disk in c.namespaces if disk.device == device]
+
+
+def lagging(host: Snapshot, step: SizeStep) -> list[Connection]:
+    """The live paths that show another size. Native multipath does not use such a path."""
+    return [
+        connection
+        for connection, disk in _paths(host, step.nqn, step.device)
+        if connection.state == "live" and {disk.size, disk_paths.device_size(host, disk)} != {step.new_size}
+    ]
+
+
+def why_unseen(host: Snapshot, step: SizeStep) -> str | None:
+    paths = _paths(host, step.nqn, step.device)
+    if not any(connection.state == "live" for connection, _ in paths):
+        return f"{step.device} has no live path, so its size of {size(step.new_size)} cannot be confirmed"
+    late = lagging(host, step)
+    shown = [f"{disk.size} through {c.controller} at {c.endpoint}" for c, disk in paths if c in late]
+    if not shown:
+        return None
+    return (
+        f"{step.device} should have {step.new_size} bytes, and shows {', '.join(shown)}. Either that path's target "
+        "is not in -H, or it still has an older file open under the backing device's name"
+    )
+
+
+def _views(seen: Survey, target: str, nqn: str, nsid: int, backing: int) -> Iterator[_View]:
+    for connection in (c for c in seen.connections if c.nqn == nqn):
+        end, host = seen.end_of(connection), seen.hosts[connection.host]
+        for disk in connection.namespaces if end and end[0].host == target else ():
+            if disk.nsid == nsid:
+                old = disk_paths.device_size(host, disk)
+                new = backing - backing % disk_paths.block_size(host, connection, disk)
+                how = f"has {size(new)} on every path" if old == new else f"has gone {_change(old, new)}"
+                step = SizeStep(
+                    host=host.host,
+                    summary=f"confirm that {disk.device} {how}",
+                    command=f"blockdev --getsize64 {disk.device}",
+                    nqn=nqn,
+                    nsid=nsid,
+                    device=disk.device,
+                    old_size=old,
+                    new_size=new,
+                )
+                yield _View(step, old == new and not lagging(host, step))
+
+
+def _backing_size(storage: Storage, namespace: Namespace) -> int:
+    path = namespace.device or ""
+    found = storage.device_at(path) or storage.paths.get(path)
+    if found is None:
+        raise RdmaconsoleError(
+            f"cannot tell the size of {path}, which backs namespace {namespace.nsid}: it is not there"
+        )
+    return found.size
+
+
+def _revalidation(host: str, nqn: str, namespace: Namespace, backing: int, views: list[_View]) -> Operation:
+    path, device = ("subsystems", nqn, "namespaces", str(namespace.nsid)), namespace.device or ""
+    losses = tuple(
+        f"{s.device} on {s.host}, which would shrink {_change(s.old_size, s.new_size)} and lose what lies past that "
+        f"(grow {device} again soon: any rescan or reconnect makes nvmet take its size too)"
+        for s in (view.step for view in views)
+        if (s.old_size or 0) > s.new_size
+    )
+    step = SizeStep(
+        host=host,
+        summary=f"pick up the size of {device}, {size(backing)}, for {moves.name_of(path)}",
+        command=moves.echo("1", absolute((*path, _FILE))),
+        disruptive=bool(losses),
+        disturbs=losses,
+        nqn=nqn,
+        nsid=namespace.nsid,
+        device=device,
+        old_size=None,
+        new_size=backing,
+    )
+    return Operation(step=step, do=moves.setting(path, _FILE, "1"))
+
+
+def plan_target(seen: Survey, target: Snapshot, nqn: str, storage: Storage) -> tuple[Plan, list[SizeStep]]:
+    subsystem, folder = target.target.subsystems[nqn], target.tree("nvmet")["subsystems"][nqn]["namespaces"]
+    if subsystem.is_passthru:
+        raise RdmaconsoleError(f"{nqn} is a passthru subsystem, whose sizes are those of the controller behind it")
+    operations, confirmations, notes = [], [], [] if subsystem.namespaces else [f"{nqn} has no namespace"]
+    for namespace in subsystem.namespaces:
+        name = f"namespace {namespace.nsid} ({namespace.device})"
+        if not namespace.enabled:
+            notes.append(f"{name} is disabled; enabling it reads its size")
+            continue
+        if not folder[str(namespace.nsid)][_FILE]:
+            raise RdmaconsoleError(f"this kernel ({target.system.kernel}) has no attribute {_FILE}")
+        backing = _backing_size(storage, namespace)
+        views = list(dict.fromkeys(_views(seen, target.host, nqn, namespace.nsid, backing)))
+        if views and all(view.is_current for view in views):
+            hosts = ", ".join(dict.fromkeys(view.step.host for view in views))
+            notes.append(f"{name} has not grown: it has {size(backing)}, as seen already on {hosts}")
+            continue
+        if not views:
+            notes.append(f"no initiator in -H has {name}, so whether it grew or shrank cannot be told")
+        operations.append(_revalidation(target.host, nqn, namespace, backing, views))
+        confirmations += [view.step for view in views]
+    same = Expectation(root=absolute(("subsystems", nqn, "namespaces")), patterns=("**",), tree=folder.raw)
+    return Plan(host=target.host, operations=tuple(operations), expects=(same,), notes=tuple(notes)), confirmations
+
+
+def _not_there(seen: Survey, nqn: str) -> NotThere:
+    close = get_close_matches(nqn, [name for s in seen.hosts.values() for name in s.target.subsystems], 1, 0.9)
+    gaps = [f"{name}: {s.gaps['target']}" for name, s in seen.hosts.items() if "target" in s.gaps]
+    return NotThere(
+        "; ".join([f"no subsystem {nqn} is on {', '.join(seen.hosts)}", *(f"there is {n}" for n in close), *gaps])
+    )
+
+
+async def plan_resize(fleet: Fleet, nqn: str) -> ResizePlan:
+    """The fleet is the subsystem's targets and its initiators. A device that has shrunk is in `disturbs`."""
+    nqn, seen = validate.nqn(nqn), await survey(fleet)
+    names = [name for name, snapshot in seen.hosts.items() if nqn in snapshot.target.subsystems]
+    if not names:
+        return ResizePlan(errors=seen.failure(_not_there(seen, nqn)))
+
+    async def plan(host: Host) -> Report[tuple[Plan, list[SizeStep]]]:
+        if fleet.recording:
+            raise RdmaconsoleError("a recording does not have the sizes of backing devices")
+        snapshot = seen.hosts[host.name]
+        storage = await read_storage(host, Target(subsystems={nqn: snapshot.target.subsystems[nqn]}))
+        return Report([plan_target(seen, snapshot, nqn, storage)])
+
+    planned = await fleet.each(plan, [fleet.hosts[name] for name in names])
+    if planned.errors:  # Paths of unequal size are set aside, so all targets change or none.
+        return ResizePlan(errors=(*seen.errors, *planned.errors))
+    targets = tuple(plan for plan, _ in planned.results)
+    confirmations = tuple(dict.fromkeys(step for _, steps in planned.results for step in steps))
+    if len({(step.host, step.device) for step in confirmations}) < len(confirmations):
+        error = RdmaconsoleError(f"{' and '.join(names)} give one disk different sizes; grow it on each first")
+        return ResizePlan(errors=seen.failure(error))
+    notes = [Note(host=plan.host, message=text) for plan in targets for text in plan.notes]
+    users = {c.host for c in seen.connections if c.nqn == nqn and c.namespaces and seen.end_of(c)}
+    notes += [
+        Note(host=name, message=f"it has no disk of {nqn} from {', '.join(names)}, so nothing is confirmed on it")
+        for name in seen.hosts
+        if name not in users and name not in names
+    ]
+    steps = (*(step for plan in targets for step in plan.steps), *confirmations)
+    return ResizePlan(steps=steps, errors=seen.errors, notes=tuple(notes), targets=targets, confirmations=confirmations)
+
+
+async def resize(
+    fleet: Fleet, planned: ResizePlan, *, force: bool = False, progress: Progress | None = None
+) -> Report[Step]:
+    """The results are SizeSteps: each write, and each disk that was seen to have its new size."""
+    require_changes(fleet)
+    journal = Journal(planned, progress)
+
+    async def write(host: Host) -> Report[Step]:
+        await journal.run(host, next(plan for plan in planned.targets if plan.host == host.name))
+        return Report()
+
+    async def confirm(host: Host) -> Report[Step]:
+        steps = [step for step in planned.confirmations if step.host == host.name]
+
+        def late(snapshot: Snapshot) -> list[Connection]:
+            return list(dict.fromkeys(connection for step in steps for connection in lagging(snapshot, step)))
+
+        snapshot = await await_paths(host, late, journal)
+        for step in steps:
+            if problem := why_unseen(snapshot, step):
+                journal.fail(host.name, RdmaconsoleError(problem))
+            else:
+                journal.done(step)
+        return Report()
+
+    errors = planned.refusals(force)
+    errors = errors or (await fleet.each(write, [fleet.hosts[plan.host] for plan in planned.targets])).errors
+    initiators = [fleet.hosts[name] for name in dict.fromkeys(step.host for step in planned.confirmations)]
+    errors = errors or (await fleet.each(confirm, initiators)).errors
+    journal.report.errors += errors
+    return journal.report

@@ -1,0 +1,159 @@
+import pytest
+from msgspec.structs import replace
+
+from rdmaconsole.change import drain_hold, drain_notes, noted_paths, reconnect, resume, wishes
+from rdmaconsole.collect import drains
+from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.model.report import Problem
+from rdmaconsole.model.secret import Secret
+from rdmaconsole.model.target import Subsystem, Target
+from tests.change.fabric import EMPTIED, ONE, TWO, A, B, drain_of, initiator, path, port, seen, target
+from tests.lab.harness import KEY_A, KEY_B
+
+NOTE = drain_of(ONE, path(0, A, ctrl_loss_tmo=600))
+DRAINED = target(EMPTIED, TWO, drains=[NOTE])
+GOOD = drain_notes.encode([NOTE])
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (b"", "damaged"),
+        (GOOD[:40], "damaged"),
+        (b"\xff" + GOOD, "damaged"),
+        (b"[" * 100_000, "damaged"),
+        (b" " * 5_000_000, "larger than"),
+        (GOOD.replace(b'"version":1', b'"version":2'), "format version 2"),
+        (GOOD.replace(b'["s"]', b'["s","../hosts"]'), "impossible subsystem"),
+        (GOOD.replace(b"optimized", b"fine"), "impossible ANA state"),
+        (GOOD.replace(b'"attrs":{}', b'"attrs":{"../../x":"1"}'), "impossible port attribute"),
+        (GOOD.replace(b'"options":{"traddr":"192.0.2.1"', b'"options":{"traddr":"192.0.2.9"'), "impossible path"),
+        (GOOD.replace(b'"hostnqn":"nqn.a"', b'"hostnqn":"a,traddr=b"'), "separator"),
+        (GOOD.replace(b'"hostnqn"', b'"secret"'), "damaged"),
+    ],
+    ids=range(12),
+)
+def test_a_note_is_not_taken_on_trust(data, problem):
+    store = target(EMPTIED, TWO, note=data)
+    assert problem in drains.why_unknown(store) and drains.drains_of(store) == []
+    with pytest.raises(RdmaconsoleError, match="may be drained"):
+        drain_hold.hold(store, target().target)
+
+
+def test_a_note_saved_by_an_editor_reads_the_same():
+    assert drains.drains_of(target(note=b"\xef\xbb\xbf" + GOOD.replace(b"\n", b"\r\n\r\n"))) == [NOTE]
+
+
+@pytest.mark.parametrize(
+    ("store", "wanted"),
+    [
+        (DRAINED, ONE),
+        (target(), ONE),
+        (target(TWO), ONE),
+        (target(port(1, B)), replace(ONE, id=2)),
+        (target(replace(EMPTIED, id=7)), replace(ONE, id=7)),
+        (target(EMPTIED, nqns=("r",)), replace(ONE, subsystems=())),
+        (target(replace(EMPTIED, subsystems=("r",)), nqns=("s", "r")), replace(ONE, subsystems=("r", "s"))),
+    ],
+)
+def test_the_port_is_restored_whatever_happened_meanwhile(store, wanted):
+    assert resume.restored_port(store, NOTE)[0] == wanted
+
+
+def test_resume_takes_no_io_away():
+    restored, notes = resume.restored_port(target(), drain_of(replace(ONE, ana_groups={1: "inaccessible"})))
+    assert restored == ONE and "may carry I/O" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("elapsed", "errors", "force", "is_kept", "words"),
+    [
+        (10, (), False, False, f"run there: nvme connect -t rdma -a {A}"),
+        (700, (), False, True, "is not in -H"),
+        (700, (), True, False, "run there"),
+        (10, (Problem(host="a", message="", unreachable=True),), False, True, "did not answer"),
+    ],
+)
+def test_an_absent_initiator_is_named_and_stays_noted_if_it_needs_help(elapsed, errors, force, is_kept, words):
+    store = replace(DRAINED, time=1000 + elapsed)
+    found, kept, (note,) = resume.sort_paths(seen(store, errors=errors), store, NOTE, ONE, force)
+    assert (found, bool(kept), note.host) == ({}, is_kept, "a") and words in note.message
+
+
+def test_an_initiator_is_known_under_another_name_and_not_by_its_name_alone():
+    (noted,) = NOTE.paths
+    assert noted_paths.owner(noted, [DRAINED, initiator(name="root@10.0.0.2", hostname="a")]) == "root@10.0.0.2"
+    assert noted_paths.owner(noted, [initiator(name="a", hostname="other")]) is None
+    assert noted_paths.owner(noted, [initiator(name=name, hostname="a") for name in "xy"]) is None
+
+
+def test_keys_come_only_from_a_path_to_the_same_subsystem():
+    noted = noted_paths.noted(initiator(), path(0, A, secret=Secret(KEY_A)))
+    elsewhere = path(2, B, nqn="r", secret=Secret(KEY_B))
+    assert noted_paths.with_keys(noted, initiator(elsewhere, path(1, B, secret=Secret(KEY_A))), None).secret == Secret(
+        KEY_A
+    )
+    with pytest.raises(RdmaconsoleError, match="needs a key"):
+        noted_paths.with_keys(noted, initiator(elsewhere), None)
+
+
+@pytest.mark.parametrize(
+    ("own", "disk", "verbs"),
+    [
+        ([path(0, A)], "nvme0c0n1", []),
+        ([], "nvme0c0n1", ["connect"]),
+        ([path(0, A, state="connecting", reconnect_delay=10)], "nvme0c0n1", ["wait"]),
+        ([path(0, A, state="connecting", reconnect_delay=60)], "nvme0c0n1", ["remove", "connect"]),
+        ([path(0, A, state="connecting", reconnect_delay=60)], "nvme0n1", []),
+    ],
+)
+def test_how_a_path_comes_back(own, disk, verbs):
+    host = initiator(*own, path(1, B), facts={"nvme_paths": {"nvme0": {disk: {}}}})
+    assert [step.summary.split()[0] for step in reconnect.steps_for(host, NOTE.paths)] == verbs
+
+
+@pytest.mark.parametrize(
+    ("others", "reason"),
+    [
+        ([path(1, B, ana="inaccessible")], "would fail the I/O"),
+        ([path(1, B), path(2, B, trsvcid="4421", state="connecting")], "the ID that nvme2 waits with"),
+    ],
+)
+def test_a_waiting_controller_stays_where_replacing_it_could_do_harm(others, reason):
+    old = path(0, A, state="connecting", reconnect_delay=60)
+    assert reason in reconnect.why_left(initiator(old, *others), [old])
+
+
+def after(held):
+    return drains.parse(held.operations[0].do[2].reveal().encode())
+
+
+@pytest.mark.parametrize("prune", [False, True])
+def test_applying_the_old_file_leaves_the_port_drained_and_says_so(prune):
+    held = drain_hold.hold(DRAINED, wishes.merge(DRAINED.target, target().target, prune=prune))
+    assert held.target.ports[1] == EMPTIED and not held.operations and "stays drained" in held.notes[0]
+
+
+def test_what_is_added_or_deleted_meanwhile_goes_into_the_note():
+    more = port(1, A, subsystems=("r",), ana_groups={2: "non-optimized"})
+    wish = Target(subsystems={"r": Subsystem(nqn="r")}, ports={1: more})
+    held = drain_hold.hold(DRAINED, wishes.merge(DRAINED.target, wish))
+    assert held.target.ports[1] == replace(EMPTIED, ana_groups={1: "inaccessible", 2: "inaccessible"})
+    assert after(held)[0].port == port(1, A, subsystems=("s", "r"), ana_groups={1: "optimized", 2: "non-optimized"})
+
+    held = drain_hold.hold(DRAINED, wishes.without(DRAINED.target, "s"))
+    assert after(held) == (drain_of(replace(ONE, subsystems=())),) and 1 in held.target.ports and held.notes
+
+
+def test_a_drained_port_is_not_pruned_or_moved_and_stays_drained_after_a_reboot():
+    held = drain_hold.hold(DRAINED, target(TWO).target)
+    assert held.target.ports[1] == EMPTIED and after(held)[0].port.subsystems == ()
+    with pytest.raises(RdmaconsoleError, match="before changing its address"):
+        drain_hold.hold(DRAINED, target(port(1, "192.0.2.7"), TWO).target)
+    assert drain_hold.hold(replace(DRAINED, target=Target()), target().target).target.ports[1] == EMPTIED
+
+
+def test_the_note_is_put_into_words():
+    assert "port 1 (192.0.2.1:4420) is drained since 1970-01-01 00:16 UTC" in drain_notes.remarks(DRAINED)[0]
+    assert "yet listens" in drain_notes.remarks(target(drains=[NOTE]))[0]
+    assert drain_notes.undrained(DRAINED.target, [NOTE]) == target().target

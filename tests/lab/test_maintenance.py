@@ -1,0 +1,133 @@
+"""`target drain`, `target resume` and `target resize` on real kernels, under load."""
+
+import asyncio
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from rdmaconsole import inventory
+from rdmaconsole.change import drain_notes, exports
+from rdmaconsole.change.drain import drain, plan_drain
+from rdmaconsole.change.execute import carry_out
+from rdmaconsole.change.resize import plan_resize, resize
+from rdmaconsole.change.resume import plan_resume, resume
+from rdmaconsole.model.drain import NOTE_FOLDER
+from tests.lab.harness import HOST_NQNS, IWARP, NQN, ROCE
+
+EVERYONE = ("-H", "target,host1,host2")
+PORTS = "cd $NVMET/ports; find . | sort; grep -rs '' . | sort"
+LEFT = f"ls -d {NOTE_FOLDER} 2>/dev/null || true"
+DELAY = 60
+MIB = 1 << 20
+SECOND = "192.0.2.11"  # host2 has no iWARP.
+FIO = """setsid fio --name=load --filename=$(ls /dev/nvme[0-9]n1) --direct=1 --ioengine=libaio --iodepth=4 --thread \\
+  --rw=randwrite --bs=4k --offset={}M --size=4M --verify=crc32c --verify_backlog=16 --verify_state_save=0 \\
+  --rate_iops=20 --time_based --runtime=200 --output-format=json --output=/tmp/load.json >/dev/null 2>&1 &
+echo $! >/tmp/load.pid
+timeout 60 sh -c 'until awk "{{exit !\\$5}}" /sys/class/nvme/nvme0/nvme*n1/stat; do sleep .2; done'
+"""
+END_FIO = """pid=$(cat /tmp/load.pid); kill $pid
+timeout 30 sh -c "while grep -qs 'State:.[^Z]' /proc/$pid/status; do sleep .2; done"
+sed -n '/^{/,$p' /tmp/load.json; rm /tmp/load.*"""
+KILL_FIO = "[[ ! -e /tmp/load.pid ]] || kill -KILL $(cat /tmp/load.pid) || true; rm -f /tmp/load.*"
+
+
+@pytest.fixture
+def lab(target_lab):
+    yield target_lab
+    tidy = f"rm -rf {NOTE_FOLDER}; truncate -s 64M /var/disk.img"
+    target_lab.on_all({"target": tidy, "host1": KILL_FIO, "host2": KILL_FIO})
+
+
+def connects(first, second, address=SECOND):
+    return f"""modprobe nvme-rdma
+    nvme connect -t rdma -a {ROCE} -s 4420 -n $NQN {first}; nvme connect -t rdma -a {address} -s 4420 -n $NQN {second}
+    timeout 20 sh -c 'until ls /sys/class/nvme/nvme[01]/nvme*n1/size | grep -c size | grep -qx 2; do sleep .2; done'
+    """
+
+
+async def paths(fleet):
+    """All that a path was connected with, and its state."""
+    found = (await inventory.connections(fleet)).results
+    return sorted((replace(c, controller="", cntlid=None) for c in found), key=lambda c: (c.host, c.traddr))
+
+
+async def refusal(fleet, address):
+    (error,) = (await drain(fleet, await plan_drain(fleet, address))).errors
+    return error.message
+
+
+async def test_under_load_a_port_is_drained_and_resumed_and_a_disk_grows(lab):
+    lab.sh(
+        "target",
+        f"""allow $HOST1; allow $HOST2; echo $KEY_A >$NVMET/hosts/$HOST1/dhchap_key
+        ip addr add {SECOND}/24 dev eth1; port 3 rdma {SECOND} 4420
+        echo non-optimized >$NVMET/ports/3/ana_groups/1/ana_state
+        mkdir $NVMET/ports/1/ana_groups/2; echo non-optimized >$NVMET/ports/1/ana_groups/2/ana_state""",
+    )
+    # host1's path waits out a long delay. host2's gives up at once.
+    slow, brief = f"-c {DELAY} -k 30 -S $KEY_A", "-c 1 -l 1 -k 30 -Q 32 -w 192.0.2.3"
+    lab.on_all({"host1": connects(slow, slow) + FIO.format(0), "host2": connects(brief, "-k 30") + FIO.format(8)})
+    ports = lab.sh("target", PORTS)
+    async with lab.fleet() as fleet:
+        before = await paths(fleet)
+        done = lab.json("target", "drain", "-a", ROCE, *EVERYONE, "--yes")["results"]
+        assert {step["host"] for step in done if "I/O has left" in step["summary"]} == {"host1", "host2"}
+        assert not lab.sh("target", f"ls $NVMET/ports/1/subsystems; rdma resource show cm_id | grep -F {ROCE}: || true")
+        assert "DHHC" not in lab.sh("target", f"cat {NOTE_FOLDER}/*")
+        assert not (await plan_drain(fleet, ROCE)).steps
+        message = await refusal(fleet, SECOND)
+        assert all(f"(namespace 1 of {NQN}) on {host}" in message for host in ("host1", "host2")), message
+
+        lab.sh("host2", "timeout 20 sh -c 'while [ -e /sys/class/nvme/nvme0 ]; do sleep .2; done'")
+        lab.json("target", "resume", "-a", ROCE, "-H", "root@target,root@host1,root@host2")
+        assert await paths(fleet) == before
+        assert lab.sh("target", f"{PORTS}; {LEFT}") == ports
+
+        assert not (await plan_resize(fleet, NQN)).steps
+        lab.sh("target", f"truncate -s {96 * MIB + 100} /var/disk.img")
+        done = lab.json("target", "resize", "-n", NQN, *EVERYONE)["results"]
+        sizes = {step["host"]: (step["old_size"], step["new_size"]) for step in done if step["host"] != "target"}
+        assert sizes == dict.fromkeys(("host1", "host2"), (64 * MIB, 96 * MIB))
+        lab.sh("target", "truncate -s 80M /var/disk.img")
+        (error,) = (await resize(fleet, await plan_resize(fleet, NQN))).errors
+        assert "on host2, which would shrink from 96 MiB to 80 MiB" in error.message
+
+    for host, output in lab.on_all({"host1": END_FIO, "host2": END_FIO}).items():
+        (job,) = json.loads(output)["jobs"]
+        longest = max(job[kind]["lat_ns"]["max"] for kind in ("read", "write")) / 1e9
+        print(f"{host}: {job['write']['total_ios']} writes, longest latency {longest:.3f} s")
+        assert job["error"] == 0 and job["read"]["total_ios"] > 0 and longest < DELAY / 6
+
+
+async def test_drains_exclude_each_other_and_outlast_interrupts_and_other_changes(lab):
+    lab.sh("host1", connects("-c 2 -k 30", "-c 2 -k 30", IWARP))
+    ports = lab.sh("target", PORTS)
+    async with lab.fleet(["target", "host1"]) as fleet, lab.fleet(["target"]) as alone:
+        assert "192.0.2.2" in await refusal(alone, ROCE)
+
+        first, second = await asyncio.gather(plan_drain(fleet, ROCE), plan_drain(fleet, IWARP))
+        assert not first.refusals(False) and not second.refusals(False)
+        moved = asyncio.Event()
+        draining = asyncio.create_task(drain(fleet, first, progress=lambda step: step.disruptive and moved.set()))
+        await moved.wait()
+        draining.cancel()
+        (error,) = (await drain(fleet, second)).errors
+        assert "on host1" in error.message and "as it was" in error.message
+        assert lab.sh("target", "ls $NVMET/ports/1/subsystems") == f"{NQN}\n"
+        assert not (await resume(fleet, await plan_resume(fleet, ROCE))).errors
+        assert lab.sh("target", f"{PORTS}; {LEFT}") == ports
+
+        assert not (await drain(fleet, await plan_drain(fleet, ROCE))).errors
+        (note,) = (await drain_notes.exports(alone)).notes
+        assert f"port 1 ({ROCE}:4420) is drained since" in note.message
+        request = exports.ExportRequest(
+            nqn="added", addresses=(ROCE,), devices=("/dev/nullb0",), allow=(HOST_NQNS["host1"],)
+        )
+        target = fleet.hosts["target"]
+        await carry_out(target, await exports.plan_create(target, request))
+        assert not lab.sh("target", "ls $NVMET/ports/1/subsystems; rmdir $NVMET/ports/1")
+        assert not (await resume(fleet, await plan_resume(fleet, ROCE))).errors
+        assert lab.sh("target", f"ls $NVMET/ports/1/subsystems; {LEFT}").split() == ["added", NQN]
+        assert [path.carries_io(path.namespaces[0]) for path in await paths(fleet)] == [True, True]
