@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rdmaconsole.cm.stream import Stream, until_ended
+from rdmaconsole.collect import check_facts
 from rdmaconsole.collect.snapshot import PARTS
 from rdmaconsole.diagnose import replayable
 from rdmaconsole.errors import InputError
@@ -31,7 +32,7 @@ class Recorded(Record, frozen=True, kw_only=True):
 async def take_facts(host: Host) -> Report[str]:
     """Everything that a replay may ask of this host."""
     snapshot = await host.snapshot(*PARTS)
-    await host.ask(*replayable(snapshot))
+    await host.ask(*replayable(snapshot), *check_facts.replayable(snapshot))
     return Report.of(host.name, [host.name], (f"no {part} recorded: {why}" for part, why in snapshot.gaps.items()))
 
 
