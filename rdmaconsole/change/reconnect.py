@@ -155,8 +155,8 @@ class Reconnector:
                 plan = Plan(host=self._host.name, operations=tuple(map(_removal, waiting)), expects=expects)
                 await self._journal.run(self._host, plan)
             snapshot = await read_paths(self._host)
-        for path, old in paired(group, snapshot):
-            if old is None:
+        for path, present in paired(group, snapshot):
+            if present is None:
                 options = wanted.get(path) or with_keys(path, snapshot, None)
                 has_twin = sum(identity(other) == identity(path) for other in group) > 1
                 await self._connect(replace(options, duplicate_connect=has_twin))
