@@ -17,6 +17,7 @@ from rdmaconsole.errors import InputError
 from rdmaconsole.fabric import applying
 from rdmaconsole.fabric.export import export_fabric, export_target, to_yaml
 from rdmaconsole.fabric.load import Fabric, load
+from rdmaconsole.fabric.persisting import PersistingPlanner
 from rdmaconsole.fabric.planning import Planner
 from rdmaconsole.fabric.roster import read_roster
 from rdmaconsole.fleet import Fleet
@@ -47,7 +48,7 @@ def _run(
 
     async def session() -> Report[Step]:
         async with fleet:
-            report = await work(fleet, Planner(fleet, fabric, only=only, **how))
+            report = await work(fleet, PersistingPlanner(fleet, fabric, only=only, **how))
             report.notes += [Note(host=None, message=warning) for warning in fleet.warnings]
             return report
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from rdmaconsole.change import connect as core
-from rdmaconsole.change.execute import require_force
+from rdmaconsole.change.execute import announcing, require_force
 from rdmaconsole.change.identity import IdentityMissing
 from rdmaconsole.change.multipath import MultipathDisk
 from rdmaconsole.cli.changes import agreed, approve, show_plans
@@ -16,6 +16,7 @@ from rdmaconsole.model.address import endpoint
 from rdmaconsole.model.initiator import Connection, ConnectOptions
 from rdmaconsole.model.plan import Plan
 from rdmaconsole.model.report import Report
+from rdmaconsole.persist.changes import plan_disconnect
 from rdmaconsole.views import size
 
 
@@ -42,8 +43,8 @@ async def reach_out(
         except IdentityMissing as missing:
             nameless[host] = missing
             return Report()
-        show_plans([planned.plan])
-        return await carry_out(host, planned, target=other_end, preflight=not no_preflight)
+        with announcing(lambda plan: show_plans([plan])):  # Only once the checks have let it through.
+            return await carry_out(host, planned, target=other_end, preflight=not no_preflight)
 
     report = await fleet.each(attempt, initiators)
     for host, missing in nameless.items():
@@ -54,9 +55,11 @@ async def reach_out(
     return report
 
 
-async def disconnect(fleet: Fleet, options: Options, force: bool, **which: str | None) -> Report[Connection]:
+async def disconnect(
+    fleet: Fleet, options: Options, force: bool, *, persist: bool = False, **which: str | None
+) -> Report[Connection]:
     async def plan(host: Host) -> Report[core.DisconnectPlan]:
-        planned = await core.plan_disconnect(host, **which)
+        planned = await plan_disconnect(host, persist=persist, **which)
         require_force(planned.plan, force)
         return Report([planned])
 

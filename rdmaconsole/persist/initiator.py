@@ -1,24 +1,30 @@
-"""An initiator's boot files, and what a change does to them. No I/O."""
+"""An initiator's boot files, and what a change does to them."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rdmaconsole.change.execute import abridged
-from rdmaconsole.collect.boot import DISCOVERY_CONF, NVME_CONFIG
+from rdmaconsole.collect.answers import require
+from rdmaconsole.collect.boot import DISCOVERY_CONF, NVME_CONFIG, QUERIES
 from rdmaconsole.errors import RdmaconsoleError
-from rdmaconsole.model.address import parse_ip, split_endpoint
+from rdmaconsole.fleet import Host
+from rdmaconsole.model.address import split_endpoint
 from rdmaconsole.model.initiator import Connection, ConnectOptions
 from rdmaconsole.model.plan import Operation, Plan
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.persist import boot, discovery_conf, tunables
 from rdmaconsole.persist.discovery_conf import FLAGS, PLACE, Line, place_of
-from rdmaconsole.persist.files import boot_file, needs_tidying, with_files, write_json, write_text
+from rdmaconsole.persist.files import Unreadable, boot_file, needs_tidying, with_files, write_json, write_text
 from rdmaconsole.persist.nvme_config import KEYS, NvmeConfig
 
 Chooser = Callable[[str, str, str | None], bool]
 """Picks saved paths by their NQN, their address as `place_of` spells it, and their source address."""
 _NEWER_OPTIONS = ("nr-write-queues", "nr-poll-queues", "reconnect-delay", "tos")
+
+
+async def read_initiator(host: Host) -> Snapshot:
+    return require(await host.snapshot("connections", "devices", extra=QUERIES), "connections")
 
 
 def identity_obstacles(snapshot: Snapshot) -> Iterator[boot.Obstacle]:
@@ -72,6 +78,10 @@ class SavedPaths:
 
     def _has_keys(self) -> bool:
         return self._config is not None or b"rdmaconsole" in (boot_file(self._snapshot, NVME_CONFIG).data or b"")
+
+    @property
+    def served(self) -> set[tuple[str, str]]:
+        return {path for line in self._ours.values() for path in line.serves}
 
     def line_to(self, nqn: str, place: str, source: str | None) -> Line | None:
         return next((one for one in (*self._foreign, *self._ours.values()) if one.leads_to(nqn, place, source)), None)
@@ -206,11 +216,23 @@ class SavedPaths:
     def added_to(self, plan: Plan) -> Plan:
         operations, notes = list(self._operations()), self._notes
         if self._saved:
-            places = (place for line in self._ours.values() for _, place in line.serves)
-            addresses = [address for place in places if parse_ip(address := split_endpoint(place)[0])]
+            addresses = [split_endpoint(place)[0] for _, place in self.served]
             addresses += [line.options["traddr"] for line in self._foreign]
             modules, lacking = boot.prepare(self._snapshot, boot.INITIATOR, addresses)
             operations, notes = operations + modules, [*notes, *map(str, identity_obstacles(self._snapshot)), *lacking]
         elif not self._ours and not self._foreign:
             operations += boot.retire(self._snapshot, boot.INITIATOR)
         return with_files(plan, operations, notes)
+
+
+def return_notes(snapshot: Snapshot, is_chosen: Chooser, connections: Sequence[Connection]) -> list[str]:
+    """For a disconnect that is not saved."""
+    try:
+        returning = SavedPaths(snapshot).returning(is_chosen, connections)
+    except Unreadable as error:
+        return [f"whether a reboot brings it back was not checked: {error}"]
+    return [
+        f"{nqn} at {place} comes back at the next boot, by line {line.number} of {DISCOVERY_CONF}"
+        + (", unless you add --persist" if line.serves else "")
+        for (nqn, place), line in returning.items()
+    ]

@@ -1,5 +1,6 @@
 """The initiator's commands."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import ConnectFlags, connect_flags
 from rdmaconsole.cli.options import Command, Options, dry_run_option, fleet_options
+from rdmaconsole.cli.persist_flag import persist_option
 
 _ATTEMPT_OPTIONS = (
     click.option("--target", metavar="HOST", help="The target host, so that the checks see both ends."),
@@ -28,15 +30,16 @@ def attempt_options(command: Command) -> Command:
 @fleet_options
 @connect_flags
 @attempt_options
-def connect(options: Options, flags: ConnectFlags, **how: Any) -> None:
+@persist_option
+def connect(options: Options, flags: ConnectFlags, persist: bool, **how: Any) -> None:
     """Connect to a subsystem. Connecting twice is no error."""
     from rdmaconsole import views
-    from rdmaconsole.change import connect as core
     from rdmaconsole.cli.connecting import reach_out
     from rdmaconsole.cli.session import run
+    from rdmaconsole.persist import changes
 
-    wanted = flags.options("nqn")
-    run(options, lambda f: reach_out(f, options, wanted, core.plan_connect, core.connect, **how), views.CONNECTIONS)
+    wanted, plan = flags.options("nqn"), partial(changes.plan_connect, persist=persist)
+    run(options, lambda f: reach_out(f, options, wanted, plan, changes.connect, **how), views.CONNECTIONS)
 
 
 @click.command()
@@ -62,8 +65,15 @@ def discover(options: Options, flags: ConnectFlags, **how: Any) -> None:
 @click.option("-s", "--trsvcid", metavar="PORT", help="Only the paths to this port.")
 @click.option("-t", "--transport", type=click.Choice(["rdma"], False), expose_value=False, help="The default.")
 @click.option("--force", is_flag=True, help="Also take away the last path to a disk that is in use.")
+@persist_option
 def disconnect(
-    options: Options, nqn: str | None, controller: str | None, traddr: str | None, trsvcid: str | None, force: bool
+    options: Options,
+    nqn: str | None,
+    controller: str | None,
+    traddr: str | None,
+    trsvcid: str | None,
+    force: bool,
+    persist: bool,
 ) -> None:
     """Disconnect from a subsystem. Asks first."""
     from rdmaconsole import validate, views
@@ -78,25 +88,26 @@ def disconnect(
         "traddr": None if traddr is None else validate.address(traddr),
         "trsvcid": None if trsvcid is None else validate.service(trsvcid),
     }
-    run(options, lambda fleet: connecting.disconnect(fleet, options, force, **which), views.CONNECTIONS)
+    run(
+        options, lambda fleet: connecting.disconnect(fleet, options, force, persist=persist, **which), views.CONNECTIONS
+    )
 
 
 @click.command("connect-all")
 @fleet_options
 @connect_flags
 @attempt_options
-def connect_all(options: Options, flags: ConnectFlags, **how: Any) -> None:
+@persist_option
+def connect_all(options: Options, flags: ConnectFlags, persist: bool, **how: Any) -> None:
     """Connect to all that a target and its referrals offer. It fails if any path does."""
-    from functools import partial
-
     from rdmaconsole import views
-    from rdmaconsole.change import connect as core
-    from rdmaconsole.change.connect_all import connect_all
     from rdmaconsole.cli.connecting import reach_out
     from rdmaconsole.cli.session import run
+    from rdmaconsole.persist import changes
 
-    wanted, follow = flags.options(), partial(connect_all, timeout=how["timeout"])
-    run(options, lambda f: reach_out(f, options, wanted, core.plan_discover, follow, **how), views.CONNECTIONS)
+    wanted, plan = flags.options(), partial(changes.plan_connect_all, persist=persist)
+    follow = partial(changes.connect_all, timeout=how["timeout"])
+    run(options, lambda f: reach_out(f, options, wanted, plan, follow, **how), views.CONNECTIONS)
 
 
 @click.command()
@@ -123,20 +134,22 @@ _SECONDS = click.IntRange(-1, 2**31 - 1)
 )
 @click.option("-c", "--reconnect-delay", type=click.IntRange(1, 2**31 - 1), metavar="SECONDS", help="Between tries.")
 @click.option("--iopolicy", type=click.Choice(["numa", "round-robin", "queue-depth"], False), help="For all its paths.")
+@persist_option
 @dry_run_option
 def tune(
     options: Options,
     nqn: str | None,
     controller: str | None,
     iopolicy: str | None,
+    persist: bool,
     dry_run: bool,
     **timeouts: int | None,
 ) -> None:
     """Change a live connection's timeouts or I/O policy. I/O goes on."""
     from rdmaconsole import validate
-    from rdmaconsole.change.multipath import plan_tune
     from rdmaconsole.change.tuning import Timeouts
     from rdmaconsole.cli.changes import change_each
+    from rdmaconsole.persist.changes import plan_tune
 
     if not (nqn or controller):
         raise click.UsageError("Name the subsystem with -n, or one controller with --controller.")
@@ -144,7 +157,12 @@ def tune(
     if wanted == Timeouts() and not iopolicy:
         raise click.UsageError("Give something to change: -l, -c, --fast-io-fail-tmo or --iopolicy.")
     which = {"nqn": nqn and validate.nqn(nqn), "controller": controller and controller.removeprefix("/dev/")}
-    change_each(options, lambda host: plan_tune(host, wanted, iopolicy=iopolicy, **which), force=False, dry_run=dry_run)
+    change_each(
+        options,
+        lambda host: plan_tune(host, wanted, iopolicy=iopolicy, persist=persist, **which),
+        force=False,
+        dry_run=dry_run,
+    )
 
 
 COMMANDS = [

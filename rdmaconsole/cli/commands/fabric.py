@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from rdmaconsole.cli.options import Command, Options, fleet_options, force_option
+from rdmaconsole.cli.persist_flag import persist_option
 
 _PLAN_OPTIONS = (
     click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True)),
     click.option("--prune", is_flag=True, help="Also remove what the file does not mention."),
+    persist_option,
     force_option,
     click.option("--make-identity", is_flag=True, help="Create /etc/nvme/hostnqn and hostid where they are missing."),
     fleet_options,

@@ -8,6 +8,7 @@ import click
 from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import KEY_FILE, read_key
 from rdmaconsole.cli.options import Options, dry_run_option, fleet_options, force_option
+from rdmaconsole.cli.persist_flag import persist_option
 
 if TYPE_CHECKING:
     from rdmaconsole.fleet import Host
@@ -30,41 +31,52 @@ _nqn_option = click.option("-n", "--nqn", required=True, metavar="NQN", help="Th
 @click.option("--allow-any", is_flag=True, help="Let every host connect.")
 @click.option("--secret-file", type=KEY_FILE, help="A file with the key that the allowed hosts must show.")
 @click.option("--ctrl-secret-file", type=KEY_FILE, help="One with the key that the target shows them.")
+@persist_option
 @force_option
 @dry_run_option
 @fleet_options
 def create(
-    options: Options, secret_file: Path | None, ctrl_secret_file: Path | None, force: bool, dry_run: bool, **given: Any
+    options: Options,
+    secret_file: Path | None,
+    ctrl_secret_file: Path | None,
+    persist: bool,
+    force: bool,
+    dry_run: bool,
+    **given: Any,
 ) -> None:
     """Export a disk or a file. It adds to what is there, and reuses a port that matches."""
     from rdmaconsole.change import exports
     from rdmaconsole.cli.changes import change_each
+    from rdmaconsole.persist.changes import plan_create
 
     secret, ctrl_secret = (read_key(path) if path else None for path in (secret_file, ctrl_secret_file))
     request = exports.clean(exports.ExportRequest(secret=secret, ctrl_secret=ctrl_secret, **given))
 
     async def plan(host: "Host") -> "Plan":
-        return await exports.plan_create(host, request, force=force)
+        return await plan_create(host, request, force=force, persist=persist)
 
     change_each(options, plan, force=force, dry_run=dry_run)
 
 
 @target.command()
 @_nqn_option
+@persist_option
 @force_option
 @dry_run_option
 @fleet_options
-def delete(options: Options, nqn: str, force: bool, dry_run: bool) -> None:
+def delete(options: Options, nqn: str, persist: bool, force: bool, dry_run: bool) -> None:
     """Delete a subsystem, and the ports and host entries that only it used. Its data stays.
 
     Name the initiators in -H too, and their connections are ruled out or named.
     """
     from rdmaconsole import validate
-    from rdmaconsole.change import exports
     from rdmaconsole.cli.changes import change_each
+    from rdmaconsole.persist.changes import plan_delete
 
     nqn = validate.nqn(nqn)
-    change_each(options, lambda host: exports.plan_delete(host, nqn), f"Delete {nqn}?", force=force, dry_run=dry_run)
+    change_each(
+        options, lambda host: plan_delete(host, nqn, persist=persist), f"Delete {nqn}?", force=force, dry_run=dry_run
+    )
 
 
 @target.command()
