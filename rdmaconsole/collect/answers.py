@@ -1,18 +1,42 @@
 """Taking a fact's value, or saying why there is none."""
 
 import errno
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import msgspec
 
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.facts import Answer, Tree
 from rdmaconsole.model.snapshot import Snapshot
 
 NEEDS_ROOT = "it needs root (try --sudo)"
+# What parsing raises when a host's answer has the wrong shape.
+MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Gap(Exception):
     """A part could not be read. The message says why."""
+
+
+def or_else(unknown: Any) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """For a parser of a fact that may be missing anyway: a malformed answer then gives the same as none."""
+
+    def guard(parse: Callable[P, T]) -> Callable[P, T]:
+        @wraps(parse)
+        def guarded(*arguments: P.args, **keywords: P.kwargs) -> Any:
+            try:
+                return parse(*arguments, **keywords)
+            except MALFORMED:
+                return unknown
+
+        return guarded
+
+    return guard
 
 
 def value_of(facts: Mapping[str, Answer], name: str) -> Any:

@@ -39,22 +39,23 @@ def parse(host: str, census: Census) -> list[CmId]:
             state, module, pid = (entry.get_attr(name) for name in ("RES_STATE", "RES_KERN_NAME", "RES_PID"))
             pid, command = census.processes.get(str(pid), (pid or None, None))
             cm_ids.append(
-                CmId(
-                    host=host,
-                    device=message.get_attr("DEV_NAME"),
-                    port=entry.get_attr("PORT_INDEX"),
-                    id=entry.get_attr("RES_CM_IDN"),
-                    state=_STATES[state] if state < len(_STATES) else str(state),
-                    src=nldev.socket_address(entry.get_attr("RES_SRC_ADDR")),
-                    dst=nldev.socket_address(entry.get_attr("RES_DST_ADDR")),
-                    owner=module or command,
-                    pid=None if module else pid,
-                    port_space=PORT_SPACES.get(entry.get_attr("RES_PS")),
-                    qp_type=_QP_TYPES.get(entry.get_attr("RES_TYPE")),
-                    qp=entry.get_attr("RES_LQPN"),
-                )
+                {
+                    "host": host,
+                    "device": message.get_attr("DEV_NAME"),
+                    "port": entry.get_attr("PORT_INDEX"),
+                    "id": entry.get_attr("RES_CM_IDN"),
+                    "state": _STATES[state] if state < len(_STATES) else str(state),
+                    "src": nldev.socket_address(entry.get_attr("RES_SRC_ADDR")),
+                    "dst": nldev.socket_address(entry.get_attr("RES_DST_ADDR")),
+                    "owner": module or command,
+                    "pid": None if module else pid,
+                    "port_space": PORT_SPACES.get(entry.get_attr("RES_PS")),
+                    "qp_type": _QP_TYPES.get(entry.get_attr("RES_TYPE")),
+                    "qp": entry.get_attr("RES_LQPN"),
+                }
             )
-    return cm_ids
+    # pyroute2 gives None for an attribute that is missing, and bytes for one that it cannot decode.
+    return msgspec.convert(cm_ids, list[CmId])
 
 
 def build(snapshot: Snapshot) -> dict[str, Any]:

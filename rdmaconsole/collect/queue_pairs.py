@@ -5,6 +5,7 @@ from functools import cache
 from pyroute2.netlink import nla, nlmsg
 
 from rdmaconsole.collect import netlink, nldev
+from rdmaconsole.collect.answers import or_else
 from rdmaconsole.model.facts import Answer, Query
 
 _GET_QUEUE_PAIRS = 5 << 10 | 10
@@ -26,7 +27,8 @@ def query() -> Query:
     return Query("queue_pairs", "netlink.relay", nldev.for_each_device(_GET_QUEUE_PAIRS))
 
 
-def failed_cm_ports(answer: Answer) -> set[tuple[str, int]]:
+@or_else(None)
+def failed_cm_ports(answer: Answer) -> set[tuple[str, int]] | None:
     """The ports whose GSI queue pair, which carries all CM messages, is in the error state."""
     return {
         (message.get_attr("DEV_NAME"), entry.get_attr("PORT_INDEX"))

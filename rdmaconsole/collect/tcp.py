@@ -1,8 +1,9 @@
 """Who is connected to a TCP port, from /proc/net."""
 
 import ipaddress
-import struct
+import sys
 
+from rdmaconsole.collect.answers import or_else
 from rdmaconsole.model.address import IP, is_wildcard, parse_ip
 from rdmaconsole.model.facts import tree_query
 from rdmaconsole.model.snapshot import Snapshot
@@ -15,12 +16,12 @@ _CUT_SHORT = 4 << 20  # The agent reads no more of a file.
 def _socket(text: str) -> tuple[IP, str]:
     """The address is in 32-bit words of the host's byte order, which is ours too."""
     address, _, port = text.partition(":")
-    ip = ipaddress.ip_address(
-        b"".join(struct.pack("=I", int(address[at : at + 8], 16)) for at in range(0, len(address), 8))
-    )
+    words = (int(address[at : at + 8], 16) for at in range(0, len(address), 8))
+    ip = ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))
     return getattr(ip, "ipv4_mapped", None) or ip, str(int(port, 16))
 
 
+@or_else(None)
 def peers(snapshot: Snapshot, address: str, port: str) -> set[str] | None:
     """None if they cannot all be listed."""
     tables = snapshot.tree(QUERY.name).files()

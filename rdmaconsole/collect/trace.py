@@ -2,7 +2,7 @@
 
 import re
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -30,7 +30,7 @@ DEBUG_SITES = (
 )
 
 RECORD = re.compile(
-    r"(?:.{16}|.{0,16})-([0-9]++) [^]\n]++\] ++([0-9.]++): "
+    r"(?:.{16}|.{0,16})-([0-9]++) [^]\n]++\] ++([0-9]{1,10}+\.[0-9]{1,9}+): "
     r"(?:([a-z_]++): (?:(cm\.id=[^ ]++ [^ ]++ [^ ]++) |\([^)\n]*+\) )?(.*+)|<stack trace>((?:\n => .*)*))\n"
     r"|CPU:[0-9]+ \[(LOST [0-9]*) ?EVENTS\]\n"
     r"|.+\n?"
@@ -63,7 +63,7 @@ class Ready(msgspec.Struct):
 
 
 class Batch(msgspec.Struct):
-    uptime: float
+    uptime: Annotated[float, msgspec.Meta(ge=0, le=1e10)]  # Beyond it, an event's time is on no calendar.
     ready: Ready | None = None
     trace: str = ""
     behind: bool = False

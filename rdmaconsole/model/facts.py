@@ -6,6 +6,8 @@ from typing import Any
 
 from rdmaconsole.model.base import Record, natural_key
 
+_DIGITS = 20  # Of a 64-bit number, the longest that the kernel prints.
+
 
 class Query(Record, frozen=True):
     name: str
@@ -57,7 +59,7 @@ class Tree:
         return ((name, self[name]) for name in self.names())
 
     def numbered(self) -> Iterator[tuple[int, "Tree"]]:
-        return ((int(name), child) for name, child in self.items() if name.isdecimal())
+        return ((int(name), child) for name, child in self.items() if name.isdecimal() and len(name) <= _DIGITS)
 
     def files(self) -> dict[str, str]:
         """The readable files directly in this folder."""
@@ -72,7 +74,7 @@ class Tree:
     def number(self) -> int | None:
         text = self.text or ""
         try:
-            return int(text, 16 if text.startswith("0x") else 10)
+            return int(text, 16 if text.startswith("0x") else 10) if len(text) <= _DIGITS else None
         except ValueError:
             return None
 

@@ -12,6 +12,10 @@ class Address(Record, frozen=True, kw_only=True):
     usable: bool = True
     """False while IPv6 duplicate address detection runs, and after it failed."""
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.prefix <= ipaddress.ip_address(str(self.ip)).max_prefixlen:
+            raise ValueError(f"{self} is no address")
+
     def __str__(self) -> str:
         return f"{self.ip}/{self.prefix}"
 
@@ -35,6 +39,12 @@ class Netdev(Record, frozen=True, kw_only=True):
     vlan_id: int | None = None
     standby: bool = False
     """A bond's member that carries no traffic now."""
+
+    def __post_init__(self) -> None:
+        # pyroute2 gives None for an attribute that is missing, and bytes for one that it cannot decode.
+        texts = (self.name, self.kind or "", self.mac or "")
+        if not (all(isinstance(text, str) for text in texts) and isinstance(self.mtu, int)):
+            raise ValueError(f"interface {self.index} has no readable name, kind, address or MTU")
 
 
 class Route(Record, frozen=True, kw_only=True):
