@@ -22,7 +22,7 @@ _CLOCKS: dict[str, Callable[[str], float]] = {
     "micros": lambda digits: float(digits) / 1e6,
 }
 _DRIVER_PREFIX = re.compile(r"nvme nvme\d+: |(?:nvmet\w*|nvme_\w+|isert?): |ib_srpt? ", re.IGNORECASE).match
-_INNER_QUOTES = re.compile(r" >(?: ?>)+(?= |$)|[ >]+$|=20$")
+_INNER_QUOTES = re.compile(r" >(?: ?>)+(?= |$)|=20$")
 
 Message = tuple[int, str, str | None, float | None, bool, str, tuple[str, ...]]
 """Line number, the stamp as written, host, time, whether that is a wall clock, text, and its next lines.
@@ -38,7 +38,7 @@ def without_pointers(text: str) -> str:
 
 def _tidy(text: str) -> str:
     # =3D and =20 are what quoted-printable mail makes of `=` and of a space.
-    return " ".join(_INNER_QUOTES.sub("", text[:MAX_LINE]).replace("=3D", "=").split())
+    return " ".join(_INNER_QUOTES.sub("", text[:MAX_LINE].rstrip(" >")).replace("=3D", "=").split())
 
 
 def _split(text: str) -> tuple[str, ...]:

@@ -41,7 +41,9 @@ def _chunks(stream: Readable) -> Iterator[bytes]:
 
 
 def _plain(chunk: bytes) -> bytes:
-    chunk = chunk.replace(b"\0", b"").replace(b"\xc2\xa0", b" ")  # Web pages show spaces as no-break ones.
+    chunk = chunk.replace(b"\0", b"")
+    if b"\xa0" in chunk:  # Web pages show spaces as no-break ones.
+        chunk = chunk.replace(b"\xc2\xa0", b" ")
     if b"\r" in chunk:
         chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\x1b" in chunk or (b"^" in chunk and b"^[" in chunk) or (b"#" in chunk and b"#033" in chunk):

@@ -1,5 +1,8 @@
 """Explaining a file, or the hosts' own logs."""
 
+import lzma
+import zlib
+from importlib import import_module
 from io import BufferedReader
 
 from rdmaconsole.collect.answers import require
@@ -14,9 +17,10 @@ NOTHING_KNOWN = (
     "no line of this log is one that rdmaconsole knows, which does not prove that all is well; "
     "to check a connect, run `rdmaconsole diagnose`"
 )
+# What logrotate leaves.
+_UNPACKERS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "lzma", b"BZh9": "bz2"}
 _NOT_TEXT = {
-    b"\x1f\x8b": "is compressed; pipe it through zcat",
-    b"\xfd7zXZ": "is compressed; pipe it through xzcat",
+    b"PK\x03\x04": "is a zip archive; pipe the log in it through `unzip -p`",
     b"\x28\xb5\x2f\xfd": "is compressed; pipe it through zstdcat",
     b"LPKSHHRH": "is a binary journal; pipe it through `journalctl --file`",
 }
@@ -34,9 +38,10 @@ def explain_file(file: BufferedReader, name: str, registry: Registry) -> Report[
         for magic, advice in _NOT_TEXT.items():
             if start.startswith(magic):
                 raise InputError(f"{name} {advice}")
-        return _report(None, explain_stream(file, registry))
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
+        packed = next((module for magic, module in _UNPACKERS.items() if start.startswith(magic)), None)
+        return _report(None, explain_stream(import_module(packed).open(file) if packed else file, registry))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
 async def explain_hosts(fleet: Fleet) -> Report[Finding]:

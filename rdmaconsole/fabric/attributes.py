@@ -51,7 +51,10 @@ def attribute(name: str, value: object) -> str:
     text = str(value).strip()
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
         raise InputError(f"{name!r} cannot be the name of an attribute")
-    if isinstance(value, list | dict) or not text.isprintable() or len(text.encode()) > _VALUE_LIMIT:
+    if not text.isprintable():
+        odd = next(character for character in text if not character.isprintable())
+        raise InputError(f"{name} must be one line of plain text, and holds {odd!a}")
+    if isinstance(value, list | dict) or len(text.encode()) > _VALUE_LIMIT:
         raise InputError(f"{name} must be one line of text, of at most {_VALUE_LIMIT:,} bytes")
     text = text.lower() if name in _ANY_CASE else text
     if name in _FLAGS:

@@ -1,6 +1,7 @@
 """A YAML or JSON file as plain data that remembers its lines."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +13,19 @@ from rdmaconsole.errors import InputError
 from rdmaconsole.model.secret import redact
 
 SIZE_LIMIT = 16 << 20
+DEPTH_LIMIT = 20
 Place = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
+CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e"
+_PASTED = {
+    f"[{CURLY_QUOTES}]": "it has curly quotes, as word processors make; retype them",
+    "[\u00a0\u2000-\u200b\u202f\u3000]": "it has a no-break or other special space, as web pages have; retype it",
+    r"^\s*+```": "remove the ``` fence around it",
+}
+_NOT_JSON = {
+    r"^\s*+(?:#|//|/\*)": "JSON has no comments",
+    r"^\s*+[\]}]|,\s*+[\]}]": "is a comma left before the bracket?",
+}
 
 
 class Mistake(InputError):
@@ -39,6 +51,13 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 
+def pasting_hint(text: str, line: int, *, is_json: bool = False) -> str:
+    """What a parser's message does not tell of the line, counted from 1, at which it stopped."""
+    own = "".join(text.split("\n", line)[line - 1 : line])
+    signs = _PASTED | _NOT_JSON if is_json else _PASTED
+    return next((f"; {hint}" for sign, hint in signs.items() if re.search(sign, own)), "")
+
+
 def plain_key(key: str) -> str:
     return key.lower().replace("-", "_")
 
@@ -52,6 +71,16 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
                 raise InputError(f"the key {key!r} is given twice")
             seen.add(key)
     return found
+
+
+def _shallow(data: Any) -> Any:
+    level = [data]
+    for _ in range(DEPTH_LIMIT + 1):
+        nodes = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
+        level = [value for node in nodes for value in node]
+    if level:
+        raise InputError(f"it is nested too deeply: more than {DEPTH_LIMIT} levels")
+    return data
 
 
 class Document:
@@ -82,12 +111,15 @@ class Document:
 
     def _json(self) -> Any:
         try:
-            return json.loads(self._text, object_pairs_hook=_no_repeats)
+            return _shallow(json.loads(self._text, object_pairs_hook=_no_repeats))
         except json.JSONDecodeError as error:
             self._lines = {(): error.lineno}
-            raise Mistake((), f"this is not valid JSON: {error.msg}") from None
-        except (RecursionError, ValueError):
-            raise InputError("it is nested too deeply, or holds a number that is too long") from None
+            hint = pasting_hint(self._text, error.lineno, is_json=True)
+            raise Mistake((), f"this is not valid JSON: {error.msg}{hint}") from None
+        except RecursionError:
+            raise InputError(f"it is nested too deeply: more than {DEPTH_LIMIT} levels") from None
+        except ValueError:
+            raise InputError("it holds a number that is too long") from None
 
     def _yaml(self) -> Any:
         from rdmaconsole.fabric.yaml_tree import parse

@@ -3,6 +3,7 @@
 Scalars stay text, so that the serial 0123 or the version 1.10 is what was typed; the reader knows each one's type.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -10,12 +11,14 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from rdmaconsole.errors import InputError
-from rdmaconsole.fabric.document import Mistake, Place, plain_key
+from rdmaconsole.fabric.document import CURLY_QUOTES, DEPTH_LIMIT, Mistake, Place, pasting_hint, plain_key
 
 TEXT_LIMIT = 2 << 20
-DEPTH_LIMIT = 20
 VALUE_LIMIT = 500_000
+_VALUE_LENGTH = 128  # A longer text counts as several values, or an alias could repeat megabytes at no cost.
 _NULLS = ("", "~", "null", "Null", "NULL")
+# Text copied from a web page has no-break spaces where YAML needs plain ones.
+_LAYOUT_SPACES = re.compile("(?:^|(?<=[:,\\[{-]))[ \u00a0]++", re.MULTILINE)
 _HINTS = {
     "'@'": "; write a group's name without @, or in quotes",
     "'\\t'": "; indent with spaces",
@@ -57,6 +60,8 @@ class _Builder:
         elif event.tag and not str(event.tag).startswith("tag:yaml.org,2002:"):
             self.fail(line, f"the tag {event.tag} is not supported")
         elif isinstance(event, events.ScalarEvent):
+            self._check_quotes(event)
+            size += len(event.value) // _VALUE_LENGTH
             value = None if not event.style and not event.tag and event.value in _NULLS else event.value
         elif isinstance(event, events.SequenceStartEvent):
             value = [self._value(item, (*place, str(index))) for index, item in enumerate(self._members())]
@@ -69,6 +74,11 @@ class _Builder:
             self._anchors[event.anchor] = value, self._count - before
         return value
 
+    def _check_quotes(self, scalar: Any) -> None:
+        """YAML would take them for a part of the name."""
+        if not scalar.style and scalar.value.startswith(tuple(CURLY_QUOTES)):
+            self.fail(scalar.start_mark.line, "it has curly quotes, as word processors make; retype them")
+
     def _members(self) -> Iterator[Any]:
         while not isinstance(event := next(self._stream), events.CollectionEndEvent):
             yield event
@@ -79,6 +89,8 @@ class _Builder:
             line = event.start_mark.line
             if not isinstance(event, events.ScalarEvent):
                 self.fail(line, "a key must be plain text; put it in quotes")
+            self._check_quotes(event)
+            self._count += len(event.value) // _VALUE_LENGTH
             if event.value in own:
                 self.fail(line, f"the key {event.value!r} is given twice")
             inner = (*place, plain_key(event.value))
@@ -98,6 +110,8 @@ def parse(text: str, lines: dict[Place, int]) -> Any:
     """Fills `lines` with the line of each place."""
     if len(text) > TEXT_LIMIT:
         raise InputError(f"it is larger than {TEXT_LIMIT >> 20} MiB, the limit for YAML")
+    if "\u00a0" in text:
+        text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     builder = _Builder(YAML(typ="safe", pure=True).parse(text), lines)
     try:
         return builder.document()
@@ -106,7 +120,8 @@ def parse(text: str, lines: dict[Place, int]) -> Any:
         hint = next((hint for sign, hint in _HINTS.items() if sign in said), "")
         # An unclosed quote or a key without its colon is noticed lines after it began.
         mark = error.context_mark if "while scanning a" in said else error.problem_mark
-        builder.fail(mark.line if mark else 0, f"this is not valid YAML: {said}{hint}")
+        line = mark.line if mark else 0
+        builder.fail(line, f"this is not valid YAML: {said}{pasting_hint(text, line + 1) or hint}")
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         line = text.count("\n", 0, getattr(error, "position", 0))
         builder.fail(line, f"this is not valid YAML: {str(error).partition(chr(10))[0]}")

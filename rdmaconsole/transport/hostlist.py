@@ -12,7 +12,7 @@ NAME_LIMIT = 1000
 _ITEM = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])++")
 _HOST = re.compile(r"(?:ssh://)?(?:\w[\w.@\\+$-]*@)?[\w:\[][\w.:%\[\]+-]*")
 _RANGES = re.compile(r"\[([^\[\]:]*+)\]")
-_SPAN = re.compile(r"([0-9]{1,30})-([0-9]{1,30})(?:/0*([1-9][0-9]{0,30}))?")
+_SPAN = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30})(?:/0*([1-9][0-9]{0,30}))?)?")
 _ANSIBLE_RANGE = re.compile(r"\[([0-9]+):([0-9]+)\]")
 # What `-H "$(cat hosts.txt)"` brings along: comments, a byte order mark, and web pages' zero-width spaces.
 _NOT_OF_THE_LIST = re.compile("(?<![^\\s,\ufeff])#.*|[\ufeff\u200b]")
@@ -35,10 +35,10 @@ def is_host_name(name: str) -> bool:
 
 
 def _length(span: str) -> int:
-    found = _SPAN.fullmatch(span.strip())
+    found = _SPAN.fullmatch("".join(span.split()))
     if not found:
-        return HOST_LIMIT + 1 if len(span) > 30 else 1
-    return abs(int(found[2]) - int(found[1])) // int(found[3] or 1) + 1
+        raise InputError(f"bad host range: {span[:80]!r} is not like 7, 1-8 or 1-8/2")
+    return abs(int(found[2] or found[1]) - int(found[1])) // int(found[3] or 1) + 1
 
 
 def _expand(item: str) -> list[str]:
@@ -54,7 +54,7 @@ def _expand(item: str) -> list[str]:
         raise InputError(f"{item[:80]} names more than {HOST_LIMIT:,} hosts")
     try:
         return list(NodeSet(item, resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, ValueError) as error:
+    except (NodeSetException, ValueError, AssertionError) as error:
         raise InputError(f"bad host range {item[:80]!r}: {str(error)[:200]}") from None
 
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,19 +21,21 @@ from rdmaconsole.transport.link import Link
 
 FORMAT = "rdmaconsole-recording"
 VERSION = 1
+Moment = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+"""Seconds since the epoch, within what a calendar can show."""
 
 
 class Header(Record, frozen=True, kw_only=True):
     format: str
     version: int
-    time: float = 0.0
+    time: Moment = 0.0
     hosts: tuple[str, ...] = ()
 
 
 class Entry(Record, frozen=True, kw_only=True, omit_defaults=True):
     """One of: a fact's answer, an item of a stream, why the host was not reached, or a mark."""
 
-    time: float
+    time: Moment
     host: str = ""
     name: str = ""
     answer: Answer | None = None

@@ -1,14 +1,20 @@
 """A recording, as links to its hosts."""
 
 import asyncio
+import gzip
 import heapq
+import tempfile
+import threading
 import time
+import weakref
+import zlib
 from array import array
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from copy import copy
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import msgspec
 
@@ -18,8 +24,47 @@ from rdmaconsole.transport.channel import MESSAGE_LIMIT
 from rdmaconsole.transport.recording import FORMAT, VERSION, Entry, Header
 
 NOT_RECORDED = "not in the recording"
+HEADER_LIMIT = 1 << 20
+UNPACKED_LIMIT = 4 << 30
+_GZIP = b"\x1f\x8b"
+_UTF16 = (b"\xff\xfe", b"\xfe\xff")
 _UNREADABLE = (msgspec.MsgspecError, RecursionError, UnicodeError)
 _decode = msgspec.json.Decoder(Entry).decode
+
+
+class _Lines:
+    """A recording's file, kept open. One that is compressed, or a pipe, is copied to a file with no name."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        files = ExitStack()
+        weakref.finalize(self, files.close)
+        source = files.enter_context(path.open("rb"))
+        self.file: IO[bytes] = source
+        packed = source.peek().startswith(_GZIP)
+        if packed or not source.seekable():
+            self.file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._copy(gzip.GzipFile(fileobj=source) if packed else source)
+
+    def _copy(self, source: Any) -> None:
+        try:
+            while data := source.read1(1 << 20):
+                self.file.write(data)
+                if self.file.tell() > UNPACKED_LIMIT:
+                    raise InputError(f"{self._path} holds more than {UNPACKED_LIMIT >> 30} GiB; unpack it to a file")
+        except EOFError:
+            self.file.write(b"\0")  # Wherever it ends, it is now seen to be cut.
+        except zlib.error as error:
+            raise InputError(f"{self._path} is damaged: {error}") from None
+        self.file.seek(0)
+
+    def entry_at(self, offset: int) -> Entry:
+        try:
+            with self._lock:
+                self.file.seek(offset)
+                return _decode(self.file.readline(MESSAGE_LIMIT))
+        except (OSError, *_UNREADABLE) as error:
+            raise InputError(f"{self._path} can no longer be read; was it replaced? ({error})") from None
 
 
 class Recording:
@@ -35,15 +80,18 @@ class Recording:
         self._streams: dict[tuple[str, str], array[int]] = defaultdict(lambda: array("Q"))
         self._unreachable: dict[str, str] = {}
         try:
-            with path.open("rb") as file:
-                self.header = self._read_header(file)
-                self.end = self._index(file)
+            self._lines = _Lines(path)
+            self.header = self._read_header(self._lines.file)
+            self.end = self._index(self._lines.file)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
-    def _read_header(self, file: BinaryIO) -> Header:
+    def _read_header(self, file: IO[bytes]) -> Header:
+        line = file.readline(HEADER_LIMIT)
+        if line.startswith(_UTF16):
+            raise InputError(f"{self.path} is in UTF-16, as PowerShell's > writes; copy the file itself, with scp")
         try:
-            header = msgspec.json.decode(file.readline(1 << 20).decode("utf-8-sig"), type=Header)
+            header = msgspec.json.decode(line.decode("utf-8-sig"), type=Header)
         except _UNREADABLE:
             header = None
         if header is None or header.format != FORMAT:
@@ -52,10 +100,12 @@ class Recording:
             raise InputError(f"{self.path} has format version {header.version}; it needs a newer rdmaconsole")
         return header
 
-    def _index(self, file: BinaryIO) -> float:
+    def _index(self, file: IO[bytes]) -> float:
         end, number, offset = self.header.time, 1, file.tell()
         while line := file.readline(MESSAGE_LIMIT):
             number += 1
+            if len(line) == MESSAGE_LIMIT and not line.endswith(b"\n"):
+                raise InputError(f"{self.path}: line {number} is longer than {MESSAGE_LIMIT >> 20} MiB")
             try:
                 entry = _decode(line) if line.strip() else None
             except _UNREADABLE as error:
@@ -96,9 +146,7 @@ class Recording:
         if not places:
             return Answer(error=NOT_RECORDED)
         earlier = [place for place in places if self.until is None or place[0] <= self.until]
-        with self.path.open("rb") as file:
-            file.seek((earlier[-1] if earlier else places[0])[1])
-            return _decode(file.readline()).answer or Answer()
+        return self._lines.entry_at((earlier[-1] if earlier else places[0])[1]).answer or Answer()
 
     def has_stream(self, host: str, name: str) -> bool:
         return (host, name) in self._streams
@@ -109,10 +157,7 @@ class Recording:
 
     def entries(self, hosts: Iterable[str], name: str) -> Iterator[Entry]:
         """The items of these hosts' streams, in the order in which they were heard."""
-        with self.path.open("rb") as file:
-            for offset in heapq.merge(*(self._streams.get((host, name), ()) for host in hosts)):
-                file.seek(offset)
-                yield _decode(file.readline())
+        return map(self._lines.entry_at, heapq.merge(*(self._streams.get((host, name), ()) for host in hosts)))
 
     async def items(self, host: str, name: str, stop: asyncio.Event | None) -> AsyncGenerator[Any]:
         for entry in self.entries([host], name):

@@ -56,9 +56,9 @@ def test_it_says_when_it_knows_nothing():
 
 
 def test_bad_input_exits_2(tmp_path):
-    (tmp_path / "log.gz").write_bytes(gzip.compress(FAILURE.encode()))
+    (tmp_path / "log.gz").write_bytes(gzip.compress(FAILURE.encode())[:-9])
     for arguments, words in (
-        ([tmp_path / "log.gz"], "zcat"),
+        ([tmp_path / "log.gz"], "ended before"),
         ([tmp_path / "absent"], "No such file"),
         ([tmp_path], "directory"),
         (["-", "-H", "localhost"], "either"),
