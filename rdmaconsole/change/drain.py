@@ -5,6 +5,7 @@ it looks at the other paths again, of two drains on the two ports of a pair at m
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from rdmaconsole.change.execute import Progress, Stale, abridged, carry_out, req
 from rdmaconsole.change.noted_paths import noted, renewed
 from rdmaconsole.change.survey import Journal, MaintenancePlan, Survey, await_paths, leads_to, survey
 from rdmaconsole.collect import disk_paths
+from rdmaconsole.collect.answers import NEEDS_ROOT, require
 from rdmaconsole.collect.connections import ROOT
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet, Host
@@ -30,6 +32,10 @@ DRAINED = "inaccessible"
 ROUNDS = 10
 
 
+def _same_ports(target: Snapshot) -> Expectation:
+    return Expectation(root=f"{NVMET}/ports", patterns=("**",), tree=target.tree("nvmet")["ports"].raw)
+
+
 class Stages(Record, frozen=True, kw_only=True):
     """What is left to do, as of one survey."""
 
@@ -44,9 +50,8 @@ class Stages(Record, frozen=True, kw_only=True):
     notes: tuple[Note, ...] = ()
 
     def plan(self, operations: tuple[Operation, ...]) -> Plan:
-        ports = Expectation(root=f"{NVMET}/ports", patterns=("**",), tree=self.target.tree("nvmet")["ports"].raw)
         note = () if self.note else (drain_notes.unchanged(self.target),)
-        return Plan(host=self.target.host, operations=operations, expects=(ports, *note))
+        return Plan(host=self.target.host, operations=operations, expects=(_same_ports(self.target), *note))
 
 
 class DrainPlan(MaintenancePlan, frozen=True, kw_only=True):
@@ -168,9 +173,7 @@ class _Drainer:
     def __init__(self, fleet: Fleet, first: Stages, journal: Journal, force: bool) -> None:
         self._fleet, self._first, self._journal, self._force = fleet, first, journal, force
         self._host = fleet.hosts[first.target.host]
-        self._noted: list[Drain | None] = []
-        """The entries that this drain has replaced."""
-        self._moved: list[Operation] = []
+        self._begun: list[Stages] = []
 
     async def _again(self) -> Stages:
         first = self._first
@@ -202,46 +205,58 @@ class _Drainer:
         for error in errors:
             self._journal.note(error.host or "", f"I/O was not seen to move: {error.message}")
 
+    async def _carry_out(self, stages: Stages, operations: tuple[Operation, ...]) -> None:
+        """A stage counts as begun even if the link is lost under it, since the host finishes it."""
+        self._begun.append(stages)
+        try:
+            await self._journal.run(self._host, stages.plan(operations))
+        except Stale:
+            self._begun.pop()
+            raise
+
     async def run(self) -> None:
         # The note harms nobody, so it may rest on the facts of the plan, however long the user took to agree.
         stages, confirmed = self._first if self._first.note else await self._again(), False
         for _ in range(ROUNDS):
-            try:
+            with suppress(Stale):  # Another change came first, perhaps another drain. The next look judges it.
                 if stages.note:
-                    await self._journal.run(self._host, stages.plan(stages.note))
-                    self._noted.append(drain_notes.entry_for(stages.target, stages.port))
+                    await self._carry_out(stages, stages.note)
                 elif stages.move or not confirmed:
-                    await self._journal.run(self._host, stages.plan(stages.move))
-                    self._moved += stages.move
+                    await self._carry_out(stages, stages.move)
                     await self._confirm(stages)
                     confirmed = True
                 else:
-                    await self._journal.run(self._host, stages.plan(stages.stop))
+                    await self._carry_out(stages, stages.stop)
                     return
-            except Stale:
-                pass  # Another change came first, perhaps another drain. The next look judges it.
             stages = await self._again()
         raise RdmaconsoleError("refused: the target or its initiators keep changing")
 
+    async def _undo(self) -> None:
+        port, target = self._first.port, require(await self._host.snapshot("target"), "target")
+        live = drain_notes.live_port(target.target, port)
+        if not (live and set(port.subsystems) <= set(live.subsystems)):
+            raise RdmaconsoleError("it no longer serves all that it did")
+        moved = (move for stages in self._begun if not stages.note for move in stages.move)
+        undos = [Operation(step=move.step, do=move.undo[0]) for move in moved]
+        if noted := next((stages for stages in self._begun if stages.note), None):
+            entries = drain_notes.with_entry(target, port, drain_notes.entry_for(noted.target, port))
+            undos += drain_notes.rewrite(target, entries, "put the note back as it was")
+        await carry_out(self._host, Plan(host=target.host, operations=tuple(undos), expects=(_same_ports(target),)))
+
     async def take_back(self) -> str:
         """Undo this drain's own stages, and say how that went."""
-        port = self._first.port
-        resume = f"`target resume {Drain(port=port, time=0).flags}` restores it, and another drain completes it"
+        why = "other changes keep coming between"
         try:
-            target = await self._host.snapshot("target")
-            live, entry = drain_notes.live_port(target.target, port), drain_notes.entry_for(target, port)
-            if entry and not (live and set(port.subsystems) <= set(live.subsystems)):
-                return f"The port is drained, wholly or in part; {resume}"
-            undos = [Operation(step=moved.step, do=moved.undo[0]) for moved in self._moved]
-            if self._noted:
-                undos += drain_notes.rewrite(
-                    target, drain_notes.with_entry(target, port, self._noted[0]), "undo the note"
-                )
-            await carry_out(self._host, Plan(host=self._host.name, operations=tuple(undos)))
+            for _ in range(ROUNDS):
+                with suppress(Stale):
+                    if self._begun:
+                        await self._undo()
+                    self._journal.report.results.clear()
+                    return "The port is as it was"
         except RdmaconsoleError as error:
-            return f"The port may be drained in part ({error}); {resume}"
-        self._journal.report.results.clear()
-        return "The port is as it was"
+            why = str(error)
+        resume = f"target resume {Drain(port=self._first.port, time=0).flags}"
+        return f"The port may be drained in part ({why}); `{resume}` restores it, and another drain completes it"
 
 
 async def drain(
@@ -253,6 +268,9 @@ async def drain(
     if refused := planned.refusals(force):
         journal.report.errors += refused
     elif planned.stages and planned.steps:
+        if not planned.stages.target.system.root:
+            journal.fail(planned.stages.target.host, RdmaconsoleError(f"refused: {NEEDS_ROOT}"))
+            return journal.report
         drainer = _Drainer(fleet, planned.stages, journal, force)
         try:
             await drainer.run()

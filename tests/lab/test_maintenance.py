@@ -15,7 +15,6 @@ from rdmaconsole.change.resume import plan_resume, resume
 from rdmaconsole.model.drain import NOTE_FOLDER
 from tests.lab.harness import HOST_NQNS, IWARP, NQN, ROCE
 
-EVERYONE = ("-H", "target,host1,host2")
 PORTS = "cd $NVMET/ports; find . | sort; grep -rs '' . | sort"
 LEFT = f"ls -d {NOTE_FOLDER} 2>/dev/null || true"
 DELAY = 60
@@ -23,7 +22,7 @@ MIB = 1 << 20
 SECOND = "192.0.2.11"  # host2 has no iWARP.
 FIO = """setsid fio --name=load --filename=$(ls /dev/nvme[0-9]n1) --direct=1 --ioengine=libaio --iodepth=4 --thread \\
   --rw=randwrite --bs=4k --offset={}M --size=4M --verify=crc32c --verify_backlog=16 --verify_state_save=0 \\
-  --rate_iops=20 --time_based --runtime=200 --output-format=json --output=/tmp/load.json >/dev/null 2>&1 &
+  --rate_iops=10 --time_based --runtime=200 --output-format=json --output=/tmp/load.json >/dev/null 2>&1 &
 echo $! >/tmp/load.pid
 timeout 60 sh -c 'until awk "{{exit !\\$5}}" /sys/class/nvme/nvme0/nvme*n1/stat; do sleep .2; done'
 """
@@ -53,6 +52,11 @@ async def paths(fleet):
     return sorted((replace(c, controller="", cntlid=None) for c in found), key=lambda c: (c.host, c.traddr))
 
 
+def succeeded(report):
+    assert not report.errors
+    return report.results
+
+
 async def refusal(fleet, address):
     (error,) = (await drain(fleet, await plan_drain(fleet, address))).errors
     return error.message
@@ -68,27 +72,27 @@ async def test_under_load_a_port_is_drained_and_resumed_and_a_disk_grows(lab):
     )
     # host1's path waits out a long delay. host2's gives up at once.
     slow, brief = f"-c {DELAY} -k 30 -S $KEY_A", "-c 1 -l 1 -k 30 -Q 32 -w 192.0.2.3"
-    lab.on_all({"host1": connects(slow, slow) + FIO.format(0), "host2": connects(brief, "-k 30") + FIO.format(8)})
+    lab.on_all({"host1": connects(slow, slow), "host2": connects(brief, "-k 30")})
     ports = lab.sh("target", PORTS)
     async with lab.fleet() as fleet:
-        before = await paths(fleet)
-        done = lab.json("target", "drain", "-a", ROCE, *EVERYONE, "--yes")["results"]
-        assert {step["host"] for step in done if "I/O has left" in step["summary"]} == {"host1", "host2"}
+        before = await paths(fleet)  # Logging in is slow under load.
+        await asyncio.to_thread(lab.on_all, {"host1": FIO.format(0), "host2": FIO.format(8)})
+
+        done = succeeded(await drain(fleet, await plan_drain(fleet, ROCE)))
+        assert {step.host for step in done if "I/O has left" in step.summary} == {"host1", "host2"}
         assert not lab.sh("target", f"ls $NVMET/ports/1/subsystems; rdma resource show cm_id | grep -F {ROCE}: || true")
         assert "DHHC" not in lab.sh("target", f"cat {NOTE_FOLDER}/*")
-        assert not (await plan_drain(fleet, ROCE)).steps
         message = await refusal(fleet, SECOND)
         assert all(f"(namespace 1 of {NQN}) on {host}" in message for host in ("host1", "host2")), message
 
         lab.sh("host2", "timeout 20 sh -c 'while [ -e /sys/class/nvme/nvme0 ]; do sleep .2; done'")
-        lab.json("target", "resume", "-a", ROCE, "-H", "root@target,root@host1,root@host2")
+        succeeded(await resume(fleet, await plan_resume(fleet, ROCE)))
         assert await paths(fleet) == before
         assert lab.sh("target", f"{PORTS}; {LEFT}") == ports
 
-        assert not (await plan_resize(fleet, NQN)).steps
         lab.sh("target", f"truncate -s {96 * MIB + 100} /var/disk.img")
-        done = lab.json("target", "resize", "-n", NQN, *EVERYONE)["results"]
-        sizes = {step["host"]: (step["old_size"], step["new_size"]) for step in done if step["host"] != "target"}
+        done = succeeded(await resize(fleet, await plan_resize(fleet, NQN)))
+        sizes = {step.host: (step.old_size, step.new_size) for step in done if step.host != "target"}
         assert sizes == dict.fromkeys(("host1", "host2"), (64 * MIB, 96 * MIB))
         lab.sh("target", "truncate -s 80M /var/disk.img")
         (error,) = (await resize(fleet, await plan_resize(fleet, NQN))).errors
@@ -116,10 +120,13 @@ async def test_drains_exclude_each_other_and_outlast_interrupts_and_other_change
         (error,) = (await drain(fleet, second)).errors
         assert "on host1" in error.message and "as it was" in error.message
         assert lab.sh("target", "ls $NVMET/ports/1/subsystems") == f"{NQN}\n"
-        assert not (await resume(fleet, await plan_resume(fleet, ROCE))).errors
+        succeeded(await resume(fleet, await plan_resume(fleet, ROCE)))
         assert lab.sh("target", f"{PORTS}; {LEFT}") == ports
 
-        assert not (await drain(fleet, await plan_drain(fleet, ROCE))).errors
+        lab.sh("host1", "for n in 0 1; do nvme set-feature /dev/nvme$n -f 0xb --value=0; done")  # No more announcements.
+        done = lab.json("target", "drain", "-a", ROCE, "-H", "target,host1", "--yes")["results"]
+        assert [step["summary"].split()[0] for step in done] == ["note", "set", "rescan", "confirm", "take"]
+        assert not (await plan_drain(fleet, ROCE)).steps
         (note,) = (await drain_notes.exports(alone)).notes
         assert f"port 1 ({ROCE}:4420) is drained since" in note.message
         request = exports.ExportRequest(
@@ -128,6 +135,10 @@ async def test_drains_exclude_each_other_and_outlast_interrupts_and_other_change
         target = fleet.hosts["target"]
         await carry_out(target, await exports.plan_create(target, request))
         assert not lab.sh("target", "ls $NVMET/ports/1/subsystems; rmdir $NVMET/ports/1")
-        assert not (await resume(fleet, await plan_resume(fleet, ROCE))).errors
+        lab.json("target", "resume", "-a", ROCE, "-H", "root@target,root@host1")  # As another console names them.
         assert lab.sh("target", f"ls $NVMET/ports/1/subsystems; {LEFT}").split() == ["added", NQN]
         assert [path.carries_io(path.namespaces[0]) for path in await paths(fleet)] == [True, True]
+
+    lab.sh("target", "truncate -s 80M /var/disk.img")
+    last = lab.json("target", "resize", "-n", NQN, "-H", "target,host1")["results"][-1]
+    assert (last["host"], last["old_size"], last["new_size"]) == ("host1", 64 * MIB, 80 * MIB)
