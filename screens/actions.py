@@ -1,6 +1,6 @@
 """What the keys do to hosts. Each starts from the row under the cursor, and says why when it cannot be done."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from rdmaconsole.change.execute import require_changes
@@ -20,7 +20,7 @@ from .journal import Deed
 from .plan_dialog import Change, PlanDialog
 from .table_page import TablePage
 from .target_form import TargetForm
-from .text import Level, count
+from .text import Level, count, remarks_of
 from .topics import discovery_topic
 
 if TYPE_CHECKING:
@@ -128,18 +128,26 @@ def remove(app: "ConsoleApp") -> None:
         raise RdmaconsoleError("x works on a connection (5), a target (4) or a finding; put the cursor on one")
 
 
-def explain(app: "ConsoleApp") -> None:
+def keep_findings(app: "ConsoleApp", what: str, command: str, search: Awaitable[Report[Finding]]) -> None:
     board = app.board
-    names = [state.host for state in board.states([getattr(app.subject, "host", "")]) or board.states()]
-    command = board.command("explain", names)
-    deed = board.begin(f"Explain the kernel log of {names[0] if len(names) == 1 else 'every host'}", command)
+    deed = board.begin(what, command)
 
     async def work() -> None:
-        report = await explain_hosts(board.only(names))
-        board.keep(command, report.results)
-        outcome = [count(len(report.results), "finding"), *(f"{e.host}: {e.message}" for e in report.errors[:3])]
-        board.end(deed, Level.ERROR if report.errors else Level.OK, "; ".join(outcome))
+        try:
+            report = await search
+            board.keep(command, report.results)
+            outcome = [count(len(report.results), "finding"), *remarks_of(report, 3)]
+            board.end(deed, Level.ERROR if report.errors else Level.OK, "; ".join(outcome))
+        except RdmaconsoleError as error:
+            board.end(deed, Level.ERROR, str(error))
         announce(app, deed)
 
     board.spawn(work())
     app.action_go("findings")
+
+
+def explain(app: "ConsoleApp") -> None:
+    board = app.board
+    names = [state.host for state in board.states([getattr(app.subject, "host", "")]) or board.states()]
+    what = f"Explain the kernel log of {names[0] if len(names) == 1 else 'every host'}"
+    keep_findings(app, what, board.command("explain", names), explain_hosts(board.fleet.only(names)))

@@ -3,14 +3,14 @@
 import asyncio
 import gc
 import sys
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from textual import events
 from textual.app import App
 from textual.binding import Binding
-from textual.command import CommandPalette
 from textual.notifications import SeverityLevel
 
 from rdmaconsole.errors import RdmaconsoleError
@@ -28,19 +28,21 @@ from .inquiries import Inquiry
 from .keys import Help, Reference, rows_of
 from .neighbours import Among
 from .page import Page
-from .palette import Everything
+from .palette import Entry, Palette, Run
 from .plan_dialog import PlanDialog
 from .stream_page import EventsPage, StreamPage
 from .table import Table
 from .table_page import FilteredPage, TablePage
-from .text import safe
+from .text import key_name, safe
 from .topic import Scope, Topic
-from .topics import TABS, all_topics, discovery_topic
+from .topics import MORE_TABS, TABS, all_topics, discovery_topic
+from .typeahead import Typeahead
 
 TICK_SECONDS = 0.5
 MOVING = [
     *(Binding(str(n), f"go('{name}')", "Go to that tab", show=False) for n, name in enumerate(TABS, 1)),
-    Binding("colon", "command_palette", "Jump", tooltip="Jump to any page or host, or run an action by name"),
+    Binding("b", "go('traffic')", "Traffic", tooltip="Each port's throughput and errors"),
+    Binding("colon,ctrl+p", "jump", "Jump", tooltip="Jump to any page or host, or run an action by name"),
     Binding("question_mark", "help", "Help", tooltip="Show the keys"),
     Binding("left_square_bracket", "act('session_actions.step_back')", "Earlier", tooltip="In a recording, step back"),
     Binding("right_square_bracket", "act('session_actions.step_on')", "Later", tooltip="In a recording, step forward"),
@@ -61,8 +63,11 @@ ACTING = [
         "Apply file",
         tooltip="Plan and apply a fabric file, or nvmetcli's JSON",
     ),
-    Binding("E", "act('fabric_actions.export_file')", "Export the hosts as a fabric file", show=False),
+    Binding("E", "act('file_actions.export_fabric')", "Export the hosts as a fabric file", show=False),
+    Binding("N", "act('file_actions.export_target')", "Export one host's target as nvmetcli's JSON", show=False),
+    Binding("K", "act('file_actions.keygen')", "Make a DH-HMAC-CHAP key in a file (keygen)", show=False),
     Binding("e", "act('actions.explain')", "Explain log", tooltip="Explain the kernel log of this host, or of all"),
+    Binding("L", "act('file_actions.explain_file')", "Explain a log file", show=False),
     Binding("y", "act('session_actions.copy')", "Copy", tooltip="Copy a value or a fix, also over SSH"),
     Binding(
         "w",
@@ -95,7 +100,7 @@ def key_reference() -> Reference:
 class ConsoleApp(App[None]):
     TITLE = "rdmaconsole"
     CSS_PATH = "console.tcss"
-    COMMANDS = {Everything}
+    ENABLE_COMMAND_PALETTE = False
     BINDINGS = [*ACTING, *MOVING]
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (40, "-tall")]
@@ -108,6 +113,7 @@ class ConsoleApp(App[None]):
         self._by_kind = {topic.kind: topic for topic in (*self.topics.values(), discovery_topic(()))}
         self._background: set[asyncio.Task[None]] = set()
         self._warned: set[str] = set()
+        self.typeahead = Typeahead(self, self._deliver)
         self.animation_level = "none"
         fleet.recorder = self.flight = None if fleet.recording else FlightRecorder()
         fleet.ask_secret, fleet.confirm = self._ask_secret, self._confirm
@@ -123,9 +129,14 @@ class ConsoleApp(App[None]):
         await super().run_async(**settings)
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, (events.Key, events.MouseDown)) and not event.is_forwarded:
-            self.board.feed.pace.key_came()
-        await super().on_event(event)
+        if isinstance(event, (events.Key, events.Paste)) and not event.is_forwarded:
+            await self.typeahead.take(event)
+        else:
+            await super().on_event(event)
+
+    async def _deliver(self, key: events.Event) -> None:
+        self.board.feed.pace.key_came()
+        await super().on_event(key)
 
     def post_display_hook(self) -> None:
         self.board.feed.pace.painted()
@@ -243,9 +254,23 @@ class ConsoleApp(App[None]):
     def action_read_again(self) -> None:
         self.board.read_again()
 
-    def action_command_palette(self) -> None:
+    def _places(self) -> Iterator[Entry]:
+        keys = {name: str(key) for key, name in (*enumerate(TABS, 1), *MORE_TABS.items())}
+        yield from ((name, keys.get(name, ""), partial(self.action_go, name)) for name in ("home", *self.topics))
+        for binding in (*ACTING, *MOVING):
+            if not binding.action.startswith(("go", "jump")):
+                run = partial(self.call_later, self.run_action, binding.action)
+                yield binding.tooltip or binding.description, key_name(binding.key), run
+        yield "Write the fabric file's JSON Schema", "", partial(self.action_act, "file_actions.write_schema")
+        yield from ((name, state.health, partial(self.open, state)) for name, state in self.board.hosts.items())
+
+    def action_jump(self) -> None:
+        def chosen(run: Run | None) -> None:
+            if run:
+                self.call_later(run)
+
         if isinstance(self.screen, Page):
-            self.push_screen(CommandPalette(placeholder="A page, a host or an action", id="--command-palette"))
+            self.push_screen(Palette(list(self._places())), chosen)
 
     def action_help(self) -> None:
         self.push_screen(Help(key_reference()))

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable
-from copy import copy
 from typing import Any
 
 from rdmaconsole.fleet import Fleet
@@ -128,9 +127,9 @@ class Board:
     def stale_hosts(self) -> Collection[str]:
         return self._lost
 
-    def want(self, parts: Collection[str], hosts: Collection[str] | None) -> None:
+    def want(self, parts: Collection[str], hosts: Collection[str] | None, *, lively: bool = True) -> None:
         for name, poller in self._pollers.items():
-            poller.want(parts if hosts is None or name in hosts else ())
+            poller.want(parts if hosts is None or name in hosts else (), lively=lively)
 
     def read_again(self, hosts: Iterable[str] | None = None) -> None:
         for state in self.states(hosts):
@@ -160,6 +159,12 @@ class Board:
         return sorted((trouble for trouble in found + seen if trouble.level.is_fault), key=lambda t: t.level)
 
     @property
+    def now(self) -> float:
+        """In a recording, the moment on show."""
+        recording = self.fleet.recording
+        return (recording.until or recording.end) if recording else time.time()
+
+    @property
     def facts_time(self) -> float:
         return max((state.snapshot.time for state in self.hosts.values() if state.snapshot), default=0)
 
@@ -177,20 +182,16 @@ class Board:
         self.changed()
 
     def command(self, verb: str, hosts: Iterable[str], *arguments: object) -> str:
-        remote = [name for name in hosts if not (name in self.fleet.hosts and self.fleet.hosts[name].local)]
-        return headless(verb, remote, *arguments, session=self.session)
+        """This machine goes unnamed, except beside an inventory: there, no name would mean all its hosts."""
+        known, name_all = self.fleet.hosts, "--inventory" in self.session
+        named = [name for name in hosts if name_all or not (name in known and known[name].local)]
+        return headless(verb, named, *arguments, session=self.session)
 
     def naming(self, flag: str, name: str | None) -> list[str]:
         return [flag, name] if name in self.fleet.hosts and not self.fleet.hosts[name].local else []
 
-    def only(self, names: Iterable[str]) -> Fleet:
-        """The same logins, for work that would otherwise go to every host."""
-        some = copy(self.fleet)
-        some.hosts = {name: self.fleet.hosts[name] for name in names if name in self.fleet.hosts}
-        return some
-
     def begin(self, what: str, command: str) -> Deed:
-        self.deeds.append(Deed(what, command))
+        self.deeds.append(Deed(what, command, self.now))
         self.changed()
         return self.deeds[-1]
 

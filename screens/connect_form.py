@@ -106,6 +106,8 @@ def _fields(board: Board, one_host: bool) -> list[Field]:
             Field(name, label, f"nvme-cli's --{name.replace('_', '-')}.", _number(name), default=default)
             for name, (label, default) in _NUMBERS.items()
         ),
+        fields.switch("duplicate_connect", "Duplicate", "Allow a second connection like one that exists (-D)."),
+        fields.switch("disable_sqflow", "No SQ flow control", "nvme-cli's --disable-sqflow."),
     ]
 
 
@@ -144,12 +146,6 @@ def connect_form(
     return Form(heading, [*shown[:5], *more, *shown[5:]], start, hand_over, _check)
 
 
-def _policy(text: str) -> str:
-    if text.lower() not in _POLICIES:
-        raise InputError(f"the I/O policy is one of {', '.join(_POLICIES)}")
-    return text.lower()
-
-
 def tune_form(connection: Connection, submit: Callable[[Values], None]) -> Form:
     def now(name: str) -> str:
         return f"as it is: {cell(getattr(connection, name))}"
@@ -158,8 +154,5 @@ def tune_form(connection: Connection, submit: Callable[[Values], None]) -> Form:
         Field(name, _NUMBERS[name][0], f"{name}, in seconds.", _number(name), default=now(name))
         for name in Timeouts.__struct_fields__
     ]
-    policies = [(policy, "") for policy in _POLICIES]
-    form.append(
-        Field("iopolicy", "I/O policy", "For all its paths.", _policy, lambda _: policies, default=now("iopolicy"))
-    )
+    form.append(fields.one_of("iopolicy", "I/O policy", "For all its paths.", _POLICIES, default=now("iopolicy")))
     return Form(f"Tune {connection.controller} on {connection.host}", form, {}, submit)

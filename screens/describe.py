@@ -12,6 +12,7 @@ from rdmaconsole.model.attempt import Attempt
 from rdmaconsole.model.event import Event
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.plan import Step
+from rdmaconsole.model.rdma import Port
 from rdmaconsole.views import cell, size
 
 from .board import Board
@@ -20,6 +21,7 @@ from .journal import Deed
 from .ladder import ladder
 from .paths import Path
 from .text import COMMAND, MUTED, SEVERITIES, Level, age, clock, line, lines, marked, plain
+from .traffic import Rate, Traffic
 
 _PASTE = re.compile(r"\s*(\S*?)(?:# +|(?<=^  )(?=rdmaconsole ))(.*)")
 _INNER = ("uptime", "serial", "parent", "group", "request id", "finding", "probe", "failed")
@@ -113,7 +115,17 @@ def describe_steps(steps: Iterable[Step], done: Iterable[Step] = ()) -> Iterator
 
 def unwrap(record: Any) -> Any:
     """The object that a row stands for."""
+    if isinstance(record, Traffic):
+        return record.of
     return record.subject if isinstance(record, Trouble) else record.ends[0] if isinstance(record, Path) else record
+
+
+def _traffic_pairs(board: Board, port: Port) -> Iterator[Pair]:
+    for state in board.states([port.host]):
+        if traffic := state.traffic.get((port.device, port.port)):
+            rates = {"received": Rate.of(traffic.received), "sent": Rate.of(traffic.sent)}
+            rest = {"counted by": traffic.counted_by, "errors": Rate.of(traffic.errors, in_bytes=False)}
+            yield from _pairs("", rates | rest | {"rising": traffic.rising})
 
 
 def describe(board: Board, record: Any) -> Content:
@@ -128,4 +140,4 @@ def describe(board: Board, record: Any) -> Content:
     if isinstance(record, Deed):
         head = [marked(record.level, f"{record.what}: {record.outcome}"), plain(record.command, COMMAND)]
         return lines([*head, *describe_steps(record.steps, record.steps)])
-    return describe_pairs(pairs_of(record))
+    return describe_pairs([*(_traffic_pairs(board, record) if isinstance(record, Port) else ()), *pairs_of(record)])

@@ -1,49 +1,23 @@
-"""Fabric files: planning and applying one, and writing one from the live hosts."""
+"""Planning and applying a fabric file."""
 
 import asyncio
-import glob
-import os
-from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rdmaconsole.change.execute import Progress
 from rdmaconsole.errors import InputError, RdmaconsoleError
 from rdmaconsole.fabric import applying
-from rdmaconsole.fabric.export import export_fabric, to_yaml
 from rdmaconsole.fabric.load import Fabric, load
 from rdmaconsole.fabric.planning import Planner
 from rdmaconsole.model.report import Report
 
 from . import actions, fields
 from .board import Board
-from .dialogs import Prompt
-from .form import Choice, Field, Form, Values
+from .file_fields import FABRIC_FILES, existing_file
+from .form import Field, Form, Values
 from .plan_dialog import Change, Prepared
-from .text import Level
 
 if TYPE_CHECKING:
     from .app import ConsoleApp
-
-FILES_OFFERED = 50
-
-
-def _existing_file(text: str) -> str:
-    if not os.path.isfile(os.path.expanduser(text)):
-        raise InputError(f"there is no file {text}")
-    return os.path.expanduser(text)
-
-
-def _new_file(text: str) -> str:
-    path = os.path.expanduser(text.strip())
-    if not path or os.path.lexists(path):
-        raise InputError(f"{path} exists; name another file" if path else "name a file")
-    return path
-
-
-def _files(_values: Values) -> list[Choice]:
-    names = (name for name in glob.iglob("*") if name.endswith((".yaml", ".yml", ".json")))
-    return [(name, "") for name in sorted(islice(names, FILES_OFFERED))]
 
 
 async def _planner(board: Board, file: str, hosts: list[str] | None, prune: bool) -> Planner:
@@ -84,33 +58,8 @@ def apply_file(app: "ConsoleApp") -> None:
     board = app.board
     only = "Change only these hosts. nvmetcli's JSON needs them."
     form = [
-        Field("file", "File", "A fabric file, or nvmetcli's JSON.", _existing_file, _files, required=True),
+        existing_file("A fabric file, or nvmetcli's JSON.", FABRIC_FILES),
         Field("hosts", "Only on", only, fields.known_hosts(board), lambda _: fields.host_choices(board), default="all"),
         fields.switch("prune", "Prune", "Also remove what the file does not mention."),
     ]
     app.push_screen(Form("Plan and apply a file", form, {}, submit))
-
-
-def export_file(app: "ConsoleApp") -> None:
-    board = app.board
-
-    async def work(path: Path) -> None:
-        deed = board.begin(f"Export the fabric to {path}", board.command("export", board.hosts))
-        report = await export_fabric(board.fleet)
-        remarks = [f"{error.host} is left out: {error.message}" for error in report.errors]
-        remarks += [note.message for note in report.notes]
-        try:
-            for node in report.results:
-                with path.open("x", encoding="utf-8") as file:
-                    file.write(to_yaml(node) + "\n")
-            outcome = "; ".join([f"saved {path}" if report.results else "nothing was saved", *remarks[:5]])
-            board.end(deed, Level.ERROR if report.errors else Level.OK, outcome)
-        except OSError as error:
-            board.end(deed, Level.ERROR, f"cannot write {path}: {error.strerror}")
-        actions.announce(app, deed)
-
-    def named(text: str | None) -> None:
-        if text:
-            board.spawn(work(Path(text.strip()).expanduser()))
-
-    app.push_screen(Prompt("Export", "Write these hosts as a fabric file, named:", check=_new_file), named)

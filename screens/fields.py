@@ -1,9 +1,12 @@
 """Fields that several forms have, with choices taken from what the hosts have said."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 
 from rdmaconsole import validate
+from rdmaconsole.change.keys import read_key
 from rdmaconsole.errors import InputError
 from rdmaconsole.model.address import is_wildcard
 from rdmaconsole.model.initiator import DEFAULT_TRSVCID
@@ -62,7 +65,20 @@ def service_field(choices: Callable[[Values], Sequence[Choice]] = lambda _values
 
 
 def key_field(name: str, label: str, hint: str) -> Field:
-    return Field(name, label, hint, lambda text: validate.key(Secret(text), label.lower()), secret=True, default="none")
+    def parse(text: str) -> Secret:
+        is_file = os.path.isfile(path := os.path.expanduser(text))
+        return validate.key(read_key(Path(path)) if is_file else Secret(text), label.lower())
+
+    return Field(name, label, f"{hint} Or the name of a file that holds it.", parse, secret=True, default="none")
+
+
+def one_of(name: str, label: str, hint: str, words: Collection[str], *, default: str) -> Field:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise InputError(f"{label} is one of {', '.join(words)}")
+        return text.lower()
+
+    return Field(name, label, hint, parse, lambda _values: [(word, "") for word in words], default=default)
 
 
 def whole_number(text: str) -> int:

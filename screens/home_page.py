@@ -1,6 +1,6 @@
 """The first screen: what is wrong?"""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -22,7 +22,15 @@ from .text import MUTED, line, plain
 from .topic import Scope
 
 EVENTS_SHOWN = 100
-_TITLES = {"troubles": "Problems", "attempts": "Failed attempts", "hosts": "Hosts", "map": "Map", "events": "Events"}
+_TITLES = {
+    "troubles": "Problems",
+    "attempts": "Failed attempts",
+    "hosts": "Hosts",
+    "map": "Map",
+    "traffic": "Traffic",
+    "events": "Events",
+}
+_OF_HOSTS = ("hosts", "map", "traffic")
 _CALM = "No host is lost, no port is down and no connection is reconnecting."
 
 
@@ -47,7 +55,7 @@ class HomePage(FilteredPage):
         with Horizontal():
             with Vertical(id="main"):
                 yield from self._panel("troubles", troubles)
-                for name in ("attempts", "hosts", "map"):
+                for name in ("attempts", *_OF_HOSTS):
                     yield from self._panel(name)
             with Vertical(id="side"):
                 yield Text(plain("Under the cursor", "bold"), classes="heading")
@@ -78,6 +86,14 @@ class HomePage(FilteredPage):
         history = self.board.history
         return super().revision(), history, history.changes, history.bars()
 
+    @property
+    def _has_traffic(self) -> bool:
+        """A few hosts leave room for it, and their counters cost little."""
+        return self.has_class("-tall") and len(self.board.hosts) <= self.size.height // 8
+
+    def wants(self) -> tuple[Collection[str], Collection[str] | None]:
+        return ["counters"] * self._has_traffic, None
+
     def _in_sight(self, name: str) -> bool:
         return self.query_one(f"#{name}-panel").display
 
@@ -92,12 +108,19 @@ class HomePage(FilteredPage):
         self.query_one(f"#{name}-heading", Text).show(heading)
         if name in ("troubles", "attempts"):
             wraps = bool(records and table.listing.misnamed(self.words))
-            table.styles.height = min(len(shown) or wraps, max(self.size.height // 8, 4)) + 1
+            most = self.size.height // 4 if len(self.board.hosts) <= self.size.height // 5 else self.size.height // 8
+            table.styles.height = min(len(shown) or wraps, max(most, 4)) + 1
+        elif name in ("hosts", "map"):
+            table.styles.height = min(len(shown), self.size.height // 8) + 1 if self._has_traffic else "1fr"
 
     def _draw_hosts(self) -> None:
         board = self.board
+        if self._has_traffic != self.has_class("-few"):
+            self.set_class(self._has_traffic, "-few")
+            if self.is_active:
+                self.ask_for_parts()
         self._fill("troubles", board.troubles(), waiting_words(board) or _CALM)
-        for name in filter(self._in_sight, ("hosts", "map")):
+        for name in filter(self._in_sight, _OF_HOSTS):
             self._fill(name, self.ui.topics[name].records(board, Scope()))
 
     def draw(self) -> None:

@@ -14,9 +14,7 @@ from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import Export
 
 from .text import Level, age, count
-
-RATES_KEPT = 20
-CounterKey = tuple[str, int | None, str, str]
+from .traffic import RATES_KEPT, CounterKey, Traffic, readings
 
 
 @dataclass(frozen=True)
@@ -63,12 +61,14 @@ class HostState:
     revived: list[Connection] = field(default_factory=list)
     """Those that are live now and were not at the reading before."""
     rates: dict[CounterKey, deque[float]] = field(default_factory=dict)
+    traffic: dict[tuple[str, int], Traffic] = field(default_factory=dict)
+    _counted: tuple[float, dict[CounterKey, int]] = field(default_factory=lambda: (0.0, {}))
 
     def update(self, snapshot: Snapshot, slow_parts: list[str]) -> bool:
         """Gives whether there is any news."""
         before = None if self.error else self.snapshot
-        if "counters" in slow_parts and "counters" in self.slow:
-            self._add_rates(self.slow["counters"], snapshot)
+        if "counters" in slow_parts:
+            self._add_rates(snapshot)
         was_live = {(c.endpoint, c.nqn) for c in self.part("connections") if c.state == "live"}
         self.revived = [c for c in snapshot.connections if c.state == "live" and (c.endpoint, c.nqn) not in was_live]
         snapshot = replace(snapshot, facts={})  # The raw facts are most of its size.
@@ -101,12 +101,22 @@ class HostState:
         self.troubles = [Trouble(Level.ERROR, self.host, error, self)]
         self.level = Level.ERROR
 
-    def _add_rates(self, before: Snapshot, now: Snapshot) -> None:
-        old, seconds = {counter_key(counter): counter.value for counter in before.counters}, now.time - before.time
-        for counter in now.counters if seconds > 0 else ():
-            key = counter_key(counter)
-            if counter.value >= old.get(key, counter.value + 1):
-                self.rates.setdefault(key, deque(maxlen=RATES_KEPT)).append((counter.value - old[key]) / seconds)
+    def count_from(self, snapshot: Snapshot) -> None:
+        """Forget the rates so far."""
+        self.rates, self.traffic, self._counted = {}, {}, (snapshot.time, readings(snapshot))
+
+    def _add_rates(self, snapshot: Snapshot) -> None:
+        (then, old), new = self._counted, readings(snapshot)
+        self._counted, seconds = (snapshot.time, new), snapshot.time - then
+        grown = (key for key in new if seconds > 0 and key in old and new[key] >= old[key])  # Else it was reset.
+        rates = {key: (new[key] - old[key]) / seconds for key in grown}
+        for key, rate in rates.items():
+            self.rates.setdefault(key, deque(maxlen=RATES_KEPT)).append(rate)
+        before, self.traffic = self.traffic, {}
+        for port in snapshot.ports:
+            traffic = self.traffic[port.device, port.port] = before.get((port.device, port.port)) or Traffic(port)
+            traffic.of = port
+            traffic.add(rates)
 
     @property
     def health(self) -> str:

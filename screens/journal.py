@@ -1,7 +1,6 @@
 """The log of what was done, and the headless commands that repeat it."""
 
 import shlex
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -14,7 +13,7 @@ from .text import Level
 class Deed:
     what: str
     command: str
-    time: float = field(default_factory=time.time)
+    time: float
     level: Level = Level.UNKNOWN
     outcome: str = "running"
     steps: list[Step] = field(default_factory=list)

@@ -53,7 +53,7 @@ def _rung(attempt: Attempt, stage: Stage, level: Level, first: bool) -> Content:
 
 def _rungs(attempt: Attempt) -> list[Content]:
     names = [stage.name for stage in attempt.stages]
-    failing = {"rejected", "failed"}.intersection(names) if attempt.failed else set()
+    failing = {"rejected", "failed", "refused by the target"}.intersection(names) if attempt.failed else set()
     rungs = [
         _rung(attempt, stage, Level.ERROR if stage.name in failing else Level.PLAIN, index == 0)
         for index, stage in enumerate(attempt.stages)
@@ -79,8 +79,10 @@ def ladder(attempt: Attempt) -> Content:
         ),
     )
     about = (attempt.controller, attempt.nqn, attempt.queue_name, attempt.purpose, attempt.cause)
+    # The log below has the target's words. Up here they would push the failing rung off a small screen.
+    headline = attempt.message.partition("; the target says")[0] if attempt.log else attempt.message
     parts = [
-        marked(attempt_level(attempt), attempt.message).stylize("bold"),
+        marked(attempt_level(attempt), headline).stylize("bold"),
         plain("  " + ", ".join(filter(None, (*about, words.rate(attempt) if attempt.count > 1 else ""))), MUTED),
         *(plain(" " * 14 + fit(near, SPAN) + " " + other.strip(), style) for near, other, style in ends),
         *_rungs(attempt),

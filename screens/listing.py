@@ -82,7 +82,7 @@ def share_width(wanted: tuple[tuple[str, int], ...], minor: tuple[str, ...], roo
         return sum(tried.values()) + GAP * (len(tried) - 1) <= room
 
     for title in minor:
-        if not fits(capped(max(READABLE, room // 4))):
+        if not fits(capped(max(READABLE, room * 3 // 8))):
             widths.pop(title, None)
     tries = chain(map(capped, range(room, NARROWEST, -1)), (capped(min(n, NARROWEST), n) for n in range(SHORT, 2, -1)))
     return next(filter(fits, tries), capped(3, 3))

@@ -26,7 +26,7 @@ from .topic import Scope
 WANTED_PARTS: dict[type, tuple[str, ...]] = {
     Connection: ("cm_ids", "gids"),
     Device: ("verbs",),
-    Port: ("verbs", "gids"),
+    Port: ("verbs", "gids", "counters"),
 }
 """What must be read on demand to show an object and its neighbours."""
 

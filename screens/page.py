@@ -16,10 +16,12 @@ from .describe import unwrap
 from .key_bar import key_bar
 from .prose import Text
 from .text import MUTED, Level, clock, count, line, marked, plain
-from .topics import TABS
+from .topics import MORE_TABS, TABS
 
 if TYPE_CHECKING:
     from .app import ConsoleApp
+
+ALL_TABS_WIDTH = 100
 
 
 def status_line(board: Board) -> Content:
@@ -38,9 +40,9 @@ def status_line(board: Board) -> Content:
     return Content("  ").join(parts)
 
 
-def tab_line(active: str) -> Content:
+def tab_line(active: str, width: int) -> Content:
     tabs = []
-    for number, name in enumerate(TABS, 1):
+    for number, name in [*enumerate(TABS, 1), *(MORE_TABS.items() if width >= ALL_TABS_WIDTH else ())]:
         label = line((f" {number}", "" if name == active else MUTED), f" {name.capitalize()}")
         label = line(label, " ").stylize("bold reverse") if name == active else label
         tabs.append(label.stylize(f"@click=app.go('{name}')"))
@@ -69,7 +71,7 @@ class Page(Screen[None]):
 
     def compose(self) -> ComposeResult:
         yield Text(id="status")
-        tabs = Text(tab_line(self.tab), id="tabs")
+        tabs = Text(id="tabs")
         tabs.auto_links = False
         yield tabs
         yield from self.body()
@@ -112,6 +114,7 @@ class Page(Screen[None]):
             *["tab"] * (self.tab == "home"),
             "s",
             "e",
+            "b",
             "w",
             "a",
         ]
@@ -133,6 +136,7 @@ class Page(Screen[None]):
         bar = self.useful_keys(), self.key_words(), self.is_active, self.focused, self.size.width
         if bar != self._bar:
             self._bar = bar
+            self.query_one("#tabs", Text).show(tab_line(self.tab, self.size.width))
             bindings = self.active_bindings if self.is_active else {}  # A dialog has its own keys.
             self.query_one("#keys", Text).show(key_bar(bindings, bar[0], bar[1], self.size.width))
 
@@ -142,8 +146,11 @@ class Page(Screen[None]):
     def on_descendant_focus(self) -> None:
         self.tick()
 
+    def ask_for_parts(self) -> None:
+        self.board.want(*self.wants(), lively=self.tab != "home")
+
     def on_screen_resume(self) -> None:
-        self.board.want(*self.wants())
+        self.ask_for_parts()
         self._drawn = None
         self.tick()
 

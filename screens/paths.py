@@ -43,7 +43,7 @@ class Path:
     @property
     def wire(self) -> str:
         if not self.connection:
-            return "no path from these hosts"
+            return "no path here"
         stroke, end = ("━", "▶") if self.level is Level.OK else ("╌", "✗")
         return f" {self.connection.state} ".center(14, stroke) + end
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from rdmaconsole.errors import LoginRefused, RdmaconsoleError
 from rdmaconsole.fleet import Host
 
+from .hindsight import fleet_after
 from .host_state import HostState
 
 POLLED = ("devices", "target", "connections")
@@ -37,11 +38,12 @@ class Poller:
         self._nudged: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
         self._wanted: tuple[str, ...] = ()
+        self._lively = False
         self._read_at: dict[str, float] = {}
 
-    def want(self, parts: Iterable[str]) -> None:
+    def want(self, parts: Iterable[str], *, lively: bool = True) -> None:
         parts, before = tuple(parts), self._wanted
-        self._wanted = parts
+        self._wanted, self._lively = parts, lively and any(not ON_DEMAND[part] for part in parts)
         if parts != before and self._due() and not self._state.error:
             self._wake.set()
 
@@ -74,8 +76,11 @@ class Poller:
         if before and (before.netdevs, before.system.boot_id) != (snapshot.netdevs, snapshot.system.boot_id):
             self._read_at.clear()  # GIDs and RDMA MTUs follow the interfaces.
         self._read_at |= dict.fromkeys(due, time.monotonic())
+        if "counters" in due and (recording := self._host.fleet.recording):
+            first = fleet_after(self._host.fleet, recording, 0).add(self._host.name)
+            self._state.count_from(await first.snapshot("devices", "counters"))
         self._heard(self._state.update(snapshot, due))
-        return 0.0 if due or not before else time.monotonic() - started
+        return 0.0 if not before or self._lively or any(ON_DEMAND[part] for part in due) else time.monotonic() - started
 
     async def run(self) -> None:
         fleet, failures = self._host.fleet, 0
@@ -87,7 +92,7 @@ class Poller:
             again = not fleet.recording
             try:
                 rest = min(await self._read() * REST_FACTOR, LONGEST_PAUSE)
-                period = LIVELY_PERIOD if any(not ON_DEMAND[part] for part in self._wanted) else PERIOD
+                period = LIVELY_PERIOD if self._lively else PERIOD
                 failures, pause = 0, max(period, rest, len(fleet.hosts) / POLLS_A_SECOND) * random.uniform(0.8, 1.2)
                 self._rested_at = time.monotonic() + max(rest, SHORTEST_PAUSE)
             except RdmaconsoleError as error:

@@ -1,21 +1,26 @@
 """A page that lists one topic, and the filter that every page with tables has."""
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.widgets import Input
 
 from .describe import describe
 from .page import Page, waiting_words
 from .prose import Prose, Text
+from .stream_topics import EVENTS
 from .table import Table
 from .text import MUTED, Level, count, line, marked, plain
 from .topic import Scope, Topic
 
 REMARKS_SHOWN = 3
+FRAME_LINES, PREVIEW_LINES = 4, 8
+EVENTS_SEARCHED, EVENTS_SHOWN = 2000, 60
 
 
 class FilteredPage(Page):
@@ -68,10 +73,10 @@ class FilteredPage(Page):
         return super().revision(), self.words, self.faults_only
 
     def preview(self) -> None:
-        """A large terminal has room to show the row under the cursor in full."""
-        for pane in self.query("#preview").results(Text):
-            if pane.display:
-                pane.show(describe(self.board, self.subject) if self.subject else Content())
+        """Show the row under the cursor in full, where there is room."""
+        pane = self.query_one("#preview", Text)
+        if all(node.display for node in pane.ancestors_with_self):
+            pane.show(describe(self.board, self.subject) if self.subject else Content())
 
     def on_resize(self) -> None:
         self.call_after_refresh(self.draw)
@@ -116,15 +121,47 @@ class TablePage(FilteredPage):
     def __init__(self, topic: Topic, scope: Scope | None = None) -> None:
         super().__init__()
         self.topic, self.scope, self.tab = topic, scope or Scope(), topic.name
-        self._total = 0
+        self._total = self._remarks = 0
+        self._rows_drawn: object = None
         self._remarked: object = None
 
     def body(self) -> ComposeResult:
         yield Text(classes="heading", id="heading")
-        yield Table(self.topic.listing, follows=self.topic.stream)
+        yield self.make_table()
         yield Text(id="remarks")
-        yield Prose(id="preview")
+        with Horizontal(id="below"):
+            with Vertical():
+                yield Text(plain("Under the cursor", "bold"), classes="heading")
+                yield Prose(id="preview")
+            with Vertical(id="side"):
+                yield Text(classes="heading", id="lately-heading")
+                lately = Table(EVENTS.listing, follows=True, id="lately")
+                lately.can_focus = False
+                yield lately
         yield self.filter_box()
+
+    def make_table(self) -> Table:
+        return Table(self.topic.listing, follows=self.topic.stream)
+
+    def revision(self) -> object:
+        return super().revision(), self.query_one("#side").display and self.board.history.changes
+
+    def preview(self) -> None:
+        super().preview()
+        if self.query_one("#side").display:
+            host = getattr(self.subject, "host", None)
+            latest = (e for e in islice(reversed(self.board.history.events), EVENTS_SEARCHED) if host in (None, e.host))
+            self.query_one("#lately-heading", Text).show(plain(f"Latest events on {host or 'all hosts'}", "bold"))
+            self.query_one("#lately", Table).show(list(islice(latest, EVENTS_SHOWN))[::-1], "None lately.")
+
+    def share_height(self) -> None:
+        """A short list leaves its room to the row under the cursor. A tall terminal always has some."""
+        room, rows = self.size.height - FRAME_LINES, len(self.table.rows)
+        spare = 0 if self.topic.stream else room - rows - 2 - self._remarks
+        lines = max(spare, room * 2 // 5 if self.has_class("-tall") else 0)
+        below = self.query_one("#below")
+        below.display, below.styles.height = bool(rows) and lines >= PREVIEW_LINES, lines
+        self.query_one("#side").display = below.display and self.has_class("-wide") and not self.topic.stream
 
     def wants(self) -> tuple[Collection[str], Collection[str] | None]:
         return self.topic.on_demand, self.scope.hosts
@@ -154,7 +191,7 @@ class TablePage(FilteredPage):
         if len(remarks) > REMARKS_SHOWN:
             shown[-1] = plain(f"? and {count(len(remarks) - REMARKS_SHOWN + 1, 'more host')}; see 2 Hosts", MUTED)
         pane = self.query_one("#remarks", Text)
-        pane.display = bool(shown)
+        pane.display, self._remarks = bool(shown), len(shown)
         pane.show(Content("\n").join(shown))
 
     def show_rows(self, shown: Sequence[Any], total: int) -> None:
@@ -171,8 +208,11 @@ class TablePage(FilteredPage):
         if self._remarked != self.board.revision:
             self._remarked = self.board.revision
             self.draw_remarks()
+        self.share_height()
         self.preview()
 
     def draw(self) -> None:
-        self.draw_rows()
+        if (revision := FilteredPage.revision(self)) != self._rows_drawn:
+            self._rows_drawn = revision
+            self.draw_rows()
         self.draw_frame()

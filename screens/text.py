@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 from textual.content import Content
 from textual.keys import format_key
 
 from rdmaconsole.model.base import printable
+from rdmaconsole.model.report import Note, Problem, Report
 from rdmaconsole.model.secret import redact
 
 MUTED = "$foreground 65%"
@@ -99,6 +101,13 @@ def key_name(key: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def remarks_of(report: Report[Any], most: int = 5) -> list[str]:
+    """Its errors, then its notes."""
+    remarks: list[Problem | Note] = [*report.errors, *report.notes]
+    said = [": ".join(filter(None, (each.host, each.message))) for each in remarks]
+    return said[:most] + [f"and {len(said) - most:,} more"] * (len(said) > most)
 
 
 def sparkline(values: Iterable[float]) -> str:

@@ -21,8 +21,11 @@ from .paths import Path, braced, paths_of
 from .stream_topics import ATTEMPTS, EVENTS
 from .text import SEVERITIES, Level, clock, sparkline
 from .topic import Topic
+from .traffic import Rate, Traffic
 
 TABS = ("home", "hosts", "ports", "targets", "connections", "attempts", "events", "map", "log")
+MORE_TABS = {"b": "traffic"}
+"""By key. A narrow terminal has no room to show them."""
 _NO_RDMA = "No host here has an RDMA device."
 _GET_RDMA = "Load the adapter's driver, or press + to add a host."
 Source = Callable[[Board, list[HostState]], Sequence[Any]]
@@ -141,6 +144,31 @@ def counters_topic(board: Board) -> Topic:
     )
 
 
+TRAFFIC = Topic(
+    name="traffic",
+    title="Traffic",
+    kind=Traffic,
+    listing=Listing(
+        columns=views.columns(
+            "host",
+            port=lambda traffic: f"{traffic.of.device}/{traffic.of.port}",
+            received=lambda traffic: Rate.of(traffic.received),
+            sent=lambda traffic: Rate.of(traffic.sent),
+            errors=lambda traffic: Rate.of(traffic.errors, in_bytes=False),
+            rising="rising",
+            counted_by="counted_by",
+        ),
+        key=attrgetter("host", "of.device", "of.port"),
+        level=attrgetter("level"),
+        minor=("counted by", "rising"),
+    ),
+    source=_each(lambda state: list(state.traffic.values())),
+    empty=_NO_RDMA,
+    remedy=_GET_RDMA,
+    label=lambda traffic: PORTS.label(traffic.of),
+    parts=("counters",),
+    arrange=lambda rows: sorted(rows, key=attrgetter("level")),
+)
 TARGETS = Topic(
     name="targets",
     title="Targets",
@@ -281,5 +309,5 @@ def discovery_topic(entries: Sequence[DiscoveryEntry]) -> Topic:
 
 
 def all_topics(board: Board) -> dict[str, Topic]:
-    inventory = (HOSTS, DEVICES, PORTS, GIDS, CM_IDS, counters_topic(board), TARGETS, CONNECTIONS, MULTIPATH)
+    inventory = (HOSTS, DEVICES, PORTS, GIDS, CM_IDS, counters_topic(board), TRAFFIC, TARGETS, CONNECTIONS, MULTIPATH)
     return {topic.name: topic for topic in (*inventory, ATTEMPTS, EVENTS, MAP, FINDINGS, LOG, PLUGINS)}

@@ -10,7 +10,7 @@ def demo(tmp_path, monkeypatch):
     """Opens the console on the demo, with `edits` made to its text."""
     monkeypatch.chdir(tmp_path)
 
-    def open_demo(size=(80, 24), edits=()):
+    def open_demo(size=(80, 24), edits=(), **settings):
         path = DEMO
         if edits:
             text, path = DEMO.read_text(), tmp_path / "edited.jsonl"
@@ -18,6 +18,6 @@ def demo(tmp_path, monkeypatch):
                 assert old in text
                 text = text.replace(old, new)
             path.write_text(text)
-        return console(Fleet(replay=path), size, demo=True)
+        return console(Fleet(replay=path), size, demo=True, **settings)
 
     return open_demo

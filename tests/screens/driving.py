@@ -4,6 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from rdmaconsole.screens.app import ConsoleApp
+from textual import events
+from textual.keys import REPLACED_KEYS, _character_to_key, key_to_character
 
 
 class User:
@@ -22,19 +24,34 @@ class User:
     def cursor_line(self):
         return next((line for line in self.lines if "›" in line), "")
 
+    async def settle(self):
+        """Pilot's own waits take 40 ms a key or more."""
+        for _ in range(2):
+            await self.pilot.pause(0)
+            while working := self.app.typeahead.working:
+                await working
+
+    async def burst(self, *keys):
+        """All at once, as over a slow link."""
+        for key in keys:
+            name = _character_to_key(key) if len(key) == 1 else key
+            self.app.post_message(events.Key(name, key_to_character(REPLACED_KEYS.get(name, name))))
+        await self.settle()
+
     async def press(self, *keys):
-        await self.pilot.press(*keys)
+        for key in keys:
+            await self.burst(key)
 
     async def type(self, text):
         """As a paste, which is many times quicker than a key at a time."""
         self.app.focused.insert_text_at_cursor(text)
-        await self.pilot.pause()
+        await self.settle()
 
     async def until(self, condition, what="the condition"):
         try:
             async with asyncio.timeout(self.patience):
                 while not condition():
-                    await self.pilot.pause(0.05)
+                    await self.pilot.pause(0.02)
         except TimeoutError:
             raise AssertionError(f"{what} did not come:\n{self.screen}") from None
 
@@ -46,12 +63,8 @@ class User:
 
     async def jump(self, name):
         await self.press("colon")
-        await self.until(lambda: hasattr(self.app.focused, "insert_text_at_cursor"))
         await self.type(name)
-        listed = self.app.screen.query_one("CommandList")
-        await self.until(lambda: listed.option_count and name in str(listed.get_option_at_index(0).prompt))
         await self.press("enter")
-        await self.until(lambda: self.app.screen is self.app.page)
 
     async def move_to(self, text):
         await self.sees(text)
@@ -71,5 +84,5 @@ async def console(fleet, size=(80, 24), patience=20, settle=True, **settings):
             await user.until(lambda: all(state.snapshot or state.error for state in user.board.hosts.values()))
             await user.until(lambda: user.board.feed.read_through or not fleet.recording)
             user.app.tick()
-            await pilot.pause()
+            await user.settle()
         yield user

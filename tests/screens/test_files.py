@@ -1,6 +1,10 @@
 """What the console reads from files and writes to them."""
 
+import json
+import os
 import stat
+import subprocess
+import sys
 
 from rdmaconsole.screens import incident
 
@@ -76,3 +80,41 @@ async def test_a_long_session_keeps_its_last_events_readable_and_no_key(tmp_path
     kept, whole = await uptimes(path), await uptimes(DEMO)
     assert flight.overflowed and 0 < len(kept) < len(whole) and kept == whole[-len(kept) :]
     assert KEY_A[10:30] not in path.read_text()
+
+
+async def test_each_file_is_written_as_its_logged_command_writes_it(demo, tmp_path):
+    async with demo(session=["--replay", str(DEMO)]) as user:
+        await user.burst("N", *"it's.json", "enter")
+        await user.burst("colon", *"schema", "enter", *"schema.json", "enter")
+        await user.until(lambda: len(user.board.deeds) == 2 and not user.board.busy)
+    (again := tmp_path / "again").mkdir()
+    script = " && ".join(deed.command for deed in user.board.deeds)
+    subprocess.run(
+        script, shell=True, check=True, cwd=again, env=os.environ | {"PATH": os.path.dirname(sys.executable)}
+    )
+    for name in ("it's.json", "schema.json"):
+        assert (tmp_path / name).read_text() == (again / name).read_text()
+    assert json.loads((tmp_path / "it's.json").read_text())["subsystems"][0]["nqn"] == NQN
+    assert {stat.S_IMODE((folder / "it's.json").stat().st_mode) for folder in (tmp_path, again)} == {0o600}
+
+
+async def test_a_key_is_made_unseen_and_a_form_takes_its_file(demo, tmp_path):
+    async with demo() as user:
+        await user.burst("K", *"k", "tab", *"sha512", "enter")
+        await user.sees("saved k")
+        key = (tmp_path / "k").read_text()
+        assert key.startswith("DHHC-1:03:") and key[10:20] not in user.screen
+        assert user.board.deeds[-1].command == "rdmaconsole keygen k --hash sha512"
+        await user.burst("9", "d", *["tab"] * 7, "k")
+        assert user.app.screen.values["secret"].reveal() == key.strip()
+
+
+async def test_a_log_file_is_explained_and_one_that_is_not_text_is_refused(demo, tmp_path):
+    (tmp_path / "a.log").write_text("[ 5.1] nvmet: connect request for invalid subsystem nqn.2026-01.io.example:x!\n")
+    (tmp_path / "b.log").write_bytes(b"\x1f\x8b\x08")
+    async with demo((120, 30)) as user:
+        await user.press("L", "down", "enter")
+        await user.sees("unknown-subsystem")
+        assert user.board.deeds[-1].command == "rdmaconsole explain a.log"
+        await user.press("L", "up", "enter")
+        await user.sees("b.log is compressed")

@@ -4,8 +4,12 @@ import json
 
 import pytest
 from rdmaconsole.screens.app import ConsoleApp
+from rdmaconsole.screens.board import Board
+from rdmaconsole.screens.text import clock
 
-from rdmaconsole.cli.commands.console import DEMO
+from rdmaconsole import Fleet
+from rdmaconsole.cli.commands.console import DEMO, _session_words
+from rdmaconsole.cli.options import Options
 from tests.lab.harness import IWARP, NQN, ROCE
 from tests.support import command
 
@@ -17,6 +21,7 @@ SHOWN = {
     "gids": "RoCE v2",
     "cm-ids": "LISTEN",
     "counters": "ack_deferred",
+    "traffic": "B/s",
     "targets": NQN,
     "connections": "live",
     "multipath": "/dev/nvme0n1",
@@ -202,3 +207,29 @@ async def test_a_crash_prints_no_traceback(demo, monkeypatch, capfd):
             await user.press("question_mark")
     assert isinstance(user.app.failure, KeyError)
     assert capfd.readouterr() == ("", "")
+
+
+async def test_keys_in_one_burst_act_as_if_typed_one_by_one(demo):
+    async with demo() as user:
+        await user.burst(*":gid", "enter", *"/siw", "enter")
+        assert {gid.device for gid in user.app.page.table.rows} == {"siw0"}
+        await user.burst("9", "d", *"host1", "tab", *ROCE, "tab", "n")
+        assert [user.app.screen.values[name] for name in ("hosts", "traddr", "nqn")] == [["host1"], ROCE, "n"]
+        await user.burst("escape", "5", "enter", "enter")
+        await user.sees("Diagnosis of host1")
+
+
+async def test_the_log_of_a_recording_keeps_the_recordings_time(demo):
+    async with demo() as user:
+        await user.press("e", "9")
+        await user.sees(clock(user.board.fleet.recording.end))
+
+
+def test_logged_commands_reach_the_hosts_as_the_session_does():
+    given = {"inventory": "f.yaml", "ssh_command": "ssh -4", "python": "/opt/py", "sudo": True}
+    options = Options(**dict.fromkeys(Options.__annotations__) | given)
+    fleet = Fleet()
+    (here,) = fleet.hosts
+    assert Board(fleet, None, session=_session_words(options)).command("hosts", [here]) == (
+        f"rdmaconsole hosts -H {here} --inventory f.yaml --ssh-command 'ssh -4' --python /opt/py --sudo"
+    )

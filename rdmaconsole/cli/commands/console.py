@@ -13,7 +13,7 @@ DEMO = Path(__file__).parents[2] / "demo.jsonl"
 def _session_words(options: Options) -> list[str]:
     """The options that a headless command needs to reach the same hosts in the same way."""
     words = []
-    for name in ("ssh_config", "replay", "sudo", "read_only", "no_plugins"):
+    for name in ("inventory", "ssh_config", "ssh_command", "python", "replay", "sudo", "read_only", "no_plugins"):
         if value := getattr(options, name):
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
     return words
@@ -35,6 +35,7 @@ def open_console(options: Options, *, demo: bool = False) -> None:
     async def session() -> None:
         async with make_fleet(options) as fleet:
             fleet.dialer.on_progress = None  # The first screen shows the logins.
+            fleet.dialer.on_progress = None  # The status line counts the logins; a bar would write over it.
             app = ConsoleApp(fleet, session=_session_words(options), demo=demo)
             await app.run_async()
         if app.failure:
