@@ -123,7 +123,7 @@ async def test_drains_exclude_each_other_and_outlast_interrupts_and_other_change
         succeeded(await resume(fleet, await plan_resume(fleet, ROCE)))
         assert lab.sh("target", f"{PORTS}; {LEFT}") == ports
 
-        lab.sh("host1", "for n in 0 1; do nvme set-feature /dev/nvme$n -f 0xb --value=0; done")  # No more announcements.
+        lab.sh("host1", "for n in 0 1; do nvme set-feature /dev/nvme$n -f 0xb --value=0; done")  # It hears no more.
         done = lab.json("target", "drain", "-a", ROCE, "-H", "target,host1", "--yes")["results"]
         assert [step["summary"].split()[0] for step in done] == ["note", "set", "rescan", "confirm", "take"]
         assert not (await plan_drain(fleet, ROCE)).steps
