@@ -7,6 +7,7 @@ from rdmaconsole.errors import InputError
 from rdmaconsole.explain import catalogue
 from rdmaconsole.fabric.document import suggestion
 from rdmaconsole.model.finding import Certainty, Evidence, Finding, Severity
+from rdmaconsole.persist import drift
 from rdmaconsole.plugin_registry import Registry
 
 NOT_CHECKED = "not-checked"
@@ -25,6 +26,7 @@ CAUSES = {
     "namespace-smaller": "A namespace is smaller on its initiators than its backing device, which has grown.",
     "namespace-larger": "A namespace is larger on its initiators than its backing device, which has shrunk.",
     "backing-missing": "An enabled namespace's path leads nowhere now, so it could not be enabled again.",
+    **drift.CAUSES,
     "error-counter-rising": "An error counter rose during `--interval`.",
     "error-counter-saturated": "An error counter has stopped at its largest value, so a rise cannot be seen.",
     "path-unproved": "An allowed host is not connected by a path, and only `--probe` could prove it.",

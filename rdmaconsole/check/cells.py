@@ -109,14 +109,17 @@ def judge(path: Expected, walk: Walk | str, survey: Survey, fleet: Fleet) -> Jud
     return Judged(path, case, _without_fault(path, walk, findings, survey))
 
 
+def _is_elsewhere(cell: Cell) -> bool:
+    return cell.origin == "allowed" and any(finding.cause in _OTHER_NETWORK for finding in cell.findings)
+
+
 def without_other_networks(judged: list[Judged]) -> Iterator[Judged]:
     """Allowing a host does not say which of a target's networks it is on. Where it has another way to the subsystem,
     a port on a subnet that it lacks is not its path, and one that it has no fitting RDMA device for is a warning."""
-    served = {(one.cell.initiator, one.cell.nqn) for one in judged if one.cell.cause not in _OTHER_NETWORK}
+    served = {(one.cell.initiator, one.cell.nqn) for one in judged if not _is_elsewhere(one.cell)}
     for one in judged:
         cell, case = one.cell, one.case
-        elsewhere = cell.origin == "allowed" and cell.cause in _OTHER_NETWORK
-        if not (case and elsewhere and (cell.initiator, cell.nqn) in served):
+        if not (case and _is_elsewhere(cell) and (cell.initiator, cell.nqn) in served):
             yield one
         elif any(address.covers(case.ip) for netdev in case.initiator.snapshot.netdevs for address in netdev.addresses):
             mild = (replace(f, severity="warning") if f.cause in _OTHER_NETWORK else f for f in cell.findings)

@@ -16,6 +16,7 @@ from rdmaconsole.check.report import CheckReport, FailOn
 from rdmaconsole.check.survey import Survey, survey
 from rdmaconsole.check.walks import Walks
 from rdmaconsole.diagnose.case import Case
+from rdmaconsole.diagnose.desk import Nonsense, making_sense
 from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric.load import Fabric
@@ -23,11 +24,16 @@ from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.finding import Finding, by_severity
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.report import Note
+from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.persist import drift
 from rdmaconsole.plugin_registry import Registry
 
 LONGEST_INTERVAL = 3600
 # Within one severity, what follows from another finding comes after it.
-_SYMPTOMS = ("no-usable-path", "path-missing", "namespace-missing", "reconnecting", "single-path", NOT_CHECKED)
+_SYMPTOMS = (
+    *("no-usable-path", "path-missing", "namespace-missing", "reconnecting", "single-path"),
+    *(*drift.CAUSES, NOT_CHECKED),
+)
 # Judging is pure, and must let the hosts' heartbeats and the console's drawing go on.
 _CELLS_A_TURN = 100
 
@@ -45,14 +51,24 @@ def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> It
         if not any((evidence.host, evidence.source) in told for evidence in conflict.evidence):
             yield conflict
     yield from duplicates.hosts(snapshots)
-    for snapshot in snapshots:
+    away = [drain.port.endpoint for drains in found.drains.values() for drain in drains]
+
+    def of_host(snapshot: Snapshot) -> Iterator[Finding]:
         yield from redundancy.findings(snapshot, cases[snapshot.host])
         yield from drained.findings(snapshot)
         yield from exports.open_subsystems(snapshot)
         yield from exports.sizes(snapshot, served[snapshot.host])
+        yield from drift.findings(snapshot, away)
         for part, what in (("gids", "its GIDs"), ("cm_ids", "its listeners")):
             if part in snapshot.gaps and snapshot.devices:
                 yield not_checked(snapshot.host, what, snapshot.gaps[part], f"rdmaconsole {part.replace('_', '-')}")
+
+    for snapshot in snapshots:
+        try:
+            with making_sense(snapshot.host):
+                yield from of_host(snapshot)
+        except Nonsense as error:
+            found.errors.append(error.as_problem(None))
     for before, after in found.samples:
         yield from counters.findings(before, after, plugins)
 
@@ -64,7 +80,7 @@ def _folded(findings: Iterable[Finding]) -> list[Finding]:
     for finding in findings:
         key = finding.host, finding.cause, finding.severity, finding.summary
         first.setdefault(key, finding)
-        counts[key] += 1
+        counts[key] += finding.count
     folded = (replace(finding, count=counts[key]) for key, finding in first.items())
     return sorted(folded, key=lambda f: (by_severity(f), _SYMPTOMS.index(f.cause) if f.cause in _SYMPTOMS else -1))
 
@@ -114,7 +130,12 @@ async def check(
     await walks.gather(probe=probe, deadline=deadline)
     judged = []
     for number, path in enumerate(paths, 1):
-        judged.append(cells.judge(path, walks.of(path), found, fleet))
+        try:
+            with making_sense(path.initiator, path.target):
+                judged.append(cells.judge(path, walks.of(path), found, fleet))
+        except Nonsense as error:
+            found.errors.append(error.as_problem(None))
+            judged.append(cells.judge(path, str(error), found, fleet))
         if number % _CELLS_A_TURN == 0:
             await asyncio.sleep(0)
     judged = list(cells.without_other_networks(judged))

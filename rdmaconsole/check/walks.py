@@ -13,7 +13,7 @@ from rdmaconsole.check.narrow import Narrower
 from rdmaconsole.check.survey import Survey
 from rdmaconsole.diagnose import facts
 from rdmaconsole.diagnose.case import Case
-from rdmaconsole.diagnose.desk import SharedDesk
+from rdmaconsole.diagnose.desk import SharedDesk, making_sense
 from rdmaconsole.diagnose.gather import Gatherer
 from rdmaconsole.diagnose.resources import is_large
 from rdmaconsole.diagnose.walk import Walk
@@ -65,9 +65,7 @@ class Walks:
         await self._on_each(lambda way: way.gatherer.locate())
         await self._on_each(self._judge_way_out)
         await self._on_each(self._paced_probe() if probe else self._inspect)
-        for way in self._ways.values():
-            if not way.lost:
-                way.walk.judge_path()
+        await self._on_each(self._judge_path)
 
     def _new_way(self, path: Expected, deadline: float) -> _Way:
         there = self._narrowers.get(path.target or "")
@@ -81,7 +79,8 @@ class Walks:
     async def _on_each(self, work: Callable[[_Way], Awaitable[None]]) -> None:
         async def attempt(way: _Way) -> None:
             try:
-                await work(way)
+                with making_sense(way.first.initiator, way.first.target):
+                    await work(way)
             except RdmaconsoleError as error:
                 problem = error.as_problem(way.first.initiator)
                 way.lost = f"{problem.host}: {problem.message}"
@@ -92,6 +91,9 @@ class Walks:
     async def _judge_way_out(self, way: _Way) -> None:
         way.walk.judge_way_out()
         await way.gatherer.find_stuck_connects()
+
+    async def _judge_path(self, way: _Way) -> None:
+        way.walk.judge_path()
 
     async def _inspect(self, way: _Way) -> None:
         # Odd routes and firewall rules explain a path that fails, and are no fault in one that works.

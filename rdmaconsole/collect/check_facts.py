@@ -1,11 +1,11 @@
 """The facts that a check needs beyond those of a diagnosis."""
 
-from rdmaconsole.collect import storage
+from rdmaconsole.collect import boot, storage
 from rdmaconsole.model.facts import Query, tree_query
 from rdmaconsole.model.snapshot import Snapshot
 
 HOLDERS = tree_query("nvme_holders", "/sys/class/block", "nvme*/holders/*", "dm-*/dm/uuid")
-QUERIES = (HOLDERS,)
+QUERIES = (HOLDERS, *boot.QUERIES)
 
 
 def backing_queries(snapshot: Snapshot) -> list[Query]:

@@ -1,13 +1,16 @@
 """Asking a host for a diagnosis's facts. What comes back has the shape that the rules count on."""
 
 import asyncio
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
 import msgspec
 
 from rdmaconsole.collect.answers import Gap
+from rdmaconsole.collect.snapshot import MALFORMED
 from rdmaconsole.diagnose import probes
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Host
@@ -17,6 +20,7 @@ from rdmaconsole.model.report import Problem
 T = TypeVar("T")
 _Answers = asyncio.Task[dict[str, Answer]]
 
+_QUOTED = 200
 _SHAPES: dict[str, Any] = {
     "probe_cm.knock": probes.Knock,
     "probe_ip.who_has": dict[str, float],
@@ -31,12 +35,23 @@ _SHAPES: dict[str, Any] = {
 class Nonsense(RdmaconsoleError):
     """A host's answer is malformed. It is that host's error, whichever host's work met it."""
 
-    def __init__(self, host: str, fact: str, error: Exception) -> None:
-        super().__init__(f"its answer for {fact!r} makes no sense ({error})")
+    def __init__(self, host: str, what: str, error: Exception) -> None:
+        super().__init__(f"{what} makes no sense ({str(error)[:_QUOTED]})")
         self.host = host
 
     def as_problem(self, host: str | None) -> Problem:
         return super().as_problem(self.host)
+
+
+@contextmanager
+def making_sense(host: str, other: str | None = None) -> Iterator[None]:
+    """Around rules that read raw values of one host, or of two, where the shape was right and a value is not."""
+    try:
+        yield
+    except MALFORMED as error:
+        if os.environ.get("RDMACONSOLE_DEBUG"):
+            raise
+        raise Nonsense(host, f"an answer from it{f' or from {other}' if other else ''}", error) from error
 
 
 class Desk:
@@ -59,7 +74,7 @@ class Desk:
         except Gap:
             raise
         except Exception as error:  # pyroute2 raises all kinds on bytes that are not netlink's.
-            raise Nonsense(self.host.name, fact, error) from error
+            raise Nonsense(self.host.name, f"its answer for {fact!r}", error) from error
 
 
 class SharedDesk(Desk):

@@ -8,7 +8,7 @@ import msgspec
 
 from rdmaconsole import validate
 from rdmaconsole.diagnose import compare, history, shortlist, vendor
-from rdmaconsole.diagnose.desk import Desk
+from rdmaconsole.diagnose.desk import Desk, making_sense
 from rdmaconsole.diagnose.gather import Gatherer, look_at_each
 from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.diagnose.walk import OnStage, Walk
@@ -93,7 +93,8 @@ async def walk_from(
     gatherer = Gatherer(options, snapshot, own_target, {name: Desk(host.fleet.hosts.get(name, host)) for name in names})
     gatherer.case.deadline, gatherer.case.plugins = deadline, host.fleet.plugins
     walk = Walk(gatherer.case, on_stage)
-    await walk.run(gatherer, partial(ask_target, host, gatherer.case.options) if ask_target else None)
+    with making_sense(*names):
+        await walk.run(gatherer, partial(ask_target, host, gatherer.case.options) if ask_target else None)
     return walk
 
 

@@ -4,9 +4,9 @@ from rdmaconsole.diagnose.case import Case, End
 from rdmaconsole.diagnose.verdict import Verdict, failed, passed, unchecked
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection
-from rdmaconsole.model.target import NVMET, Namespace, Subsystem, TargetPort
+from rdmaconsole.model.target import NVMET, USABLE_ANA_STATES, Namespace, Subsystem, TargetPort
 
-_USABLE = (None, "optimized", "non-optimized")
+_USABLE = (None, *USABLE_ANA_STATES)
 
 
 def _none_enabled(case: Case, there: End, subsystem: Subsystem) -> Finding:

@@ -16,7 +16,7 @@ needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs 
 
 
 def check(world, *arguments):
-    return "check", "--replay", world.save(), *arguments
+    return "check", "--replay", world.save(), "--ignore", "lost-at-boot", *arguments
 
 
 def samples(text):

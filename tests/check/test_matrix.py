@@ -1,13 +1,16 @@
 """Which paths are expected, and what each cell says."""
 
+import asyncio
 import json
 from collections import Counter
 from copy import deepcopy
+from itertools import accumulate
 
 import pytest
 
-from rdmaconsole.check import check
+from rdmaconsole.check import check, walks
 from rdmaconsole.diagnose import diagnose
+from rdmaconsole.diagnose.gather import Gatherer
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.drain import NOTE_PATH
 from rdmaconsole.model.initiator import Connection, ConnectOptions
@@ -239,3 +242,35 @@ async def test_without_probe_nothing_is_sent(world, monkeypatch):
     assert {query.op.partition(".")[0] for query in asked} <= {
         *("system", "files", "configfs", "netlink", "adapters", "inspection", "disks", "kmsg", "saved_files", "owners")
     }
+
+
+async def test_an_impossible_value_stops_no_other_check(world):
+    world["target"]["block_paths"]["/var/disk.img"][2] = "large"
+    del world.controllers["nvme1"]
+    report = await world.check()
+    assert [(error.host, "makes no sense" in error.message) for error in report.errors] == [("target", True)]
+    assert ("single-path", "warning") in found(report)
+    world.subsystem["attr_qid_max"] = "9" * 5000
+    assert states(await world.check()) == ["not-checked"] * 2
+
+
+async def test_probes_wait_their_turn(world, monkeypatch):
+    events, sleep = [], asyncio.sleep
+
+    async def probe(_gatherer):
+        events.append("start")
+        for _ in range(100):
+            await sleep(0)
+        events.append("end")
+
+    monkeypatch.setattr(Gatherer, "probe", probe)
+    monkeypatch.setattr(walks, "PATHS_AT_ONCE", 3)
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: events.append(seconds) or sleep(0))
+    for number in range(3, 9):
+        world.nvmet["ports"][str(number)] = world.nvmet["ports"]["1"] | {"addr_trsvcid": str(4420 + number)}
+    async with Fleet(replay=world.save()) as fleet:
+        await fleet.snapshots()
+        fleet.recording = None  # The links are open, and from here on it takes them for live ones.
+        await check(fleet, probe=True)
+    assert events.count(1 / walks.PATHS_A_SECOND) == events.count("start") == 8
+    assert max(accumulate((event == "start") - (event == "end") for event in events)) == 3

@@ -152,3 +152,8 @@ async def test_an_identity_that_needs_root_is_not_checked(tmp_path):
     world["host2"]["system"]["etc"]["nvme"], world["host2"]["nvme"] = 13, {}
     assert HOST_NQNS["host2"] in world.subsystem["allowed_hosts"]
     assert found(await world.check()) == [("not-checked", "warning")]
+
+
+async def test_what_a_reboot_would_lose(world):
+    report = await world.check(ignore=())
+    assert [(f.host, f.cause) for f in report.results] == [("target", "lost-at-boot"), ("host1", "lost-at-boot")]

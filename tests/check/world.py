@@ -8,6 +8,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from rdmaconsole.check import check
+from rdmaconsole.collect.boot import FILES_QUERY
 from rdmaconsole.fabric.load import load
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.drain import NOTE_PATH
@@ -24,8 +25,8 @@ targets:
     subsystems: {{"{NQN}": {{namespaces: [{DISK}], allow: host1}}}}
 connections: [{{hosts: host1, nqn: "{NQN}"}}]
 """
-# They have tests of their own.
-OF_BOOT = ("lost-at-boot", "boot-not-checked")
+# Nothing here is persisted. These findings have tests of their own.
+OF_BOOT = ("lost-at-boot",)
 
 
 class World:
@@ -38,6 +39,7 @@ class World:
                 self[entry["host"]][entry["name"]] = entry["answer"].get("value")
         for facts in self.facts.values():
             facts |= {"nvme_holders": {}, "drain_note": {NOTE_PATH: None}, "block": {}, "block_claims": []}
+            facts |= {"boot_files": dict.fromkeys(FILES_QUERY.args["paths"]), "boot_setup": {}}
             facts["block_paths"] = {DISK: ["file", "1/1", SIZE]}
         self.nvmet = self["target"]["nvmet"]
         self.subsystem = self.nvmet["subsystems"][NQN]
@@ -81,7 +83,7 @@ class World:
         path.write_text(text)
         return path
 
-    async def check(self, text=None, ignore=(), **how):
+    async def check(self, text=None, ignore=OF_BOOT, **how):
         async with Fleet(replay=self.save()) as fleet:
             return await check(fleet, text and load(self.file(text)), ignore=ignore, **how)
 

@@ -152,7 +152,7 @@ def test_the_manuals_examples_load_and_fit_the_schema(tmp_path, monkeypatch):
     monkeypatch.setenv("STORE_KEY", KEY_B)
     assert len(examples) > 1
     for example in examples:
-        assert read(example, tmp_path).targets
+        assert any(read(example, tmp_path).paths.values())
         jsonschema.validate(json.loads(json.dumps(YAML(typ="safe").load(example))), json.loads(schema_text()))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"version": 1, "target": {}}, json.loads(schema_text()))
