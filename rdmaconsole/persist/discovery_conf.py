@@ -98,7 +98,7 @@ def _parse_words(words: Iterable[str]) -> Line:
 
 def _parse_line(text: str, number: int) -> Line | None:
     clean = text.removeprefix("\ufeff").strip()
-    meant = _parse_words(re.split(r"[\s=]+", clean))
+    meant = _parse_words(re.split(r"""[\s="']+""", clean))
     if "transport" in meant.options:
         meant.options["transport"] = meant.options["transport"].lower()
     read = _parse_words(re.split("[ =\n]", text))

@@ -1,5 +1,6 @@
 """Where the running state differs from what a reboot would bring back. No I/O."""
 
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rdmaconsole.change.layout import kind_of
@@ -85,12 +86,12 @@ def _by_saved_names(snapshot: Snapshot, running: Entries, saved: Entries) -> Non
 
 def _target(snapshot: Snapshot) -> Iterator[Finding]:
     file, host = boot_file(snapshot, TARGET_CONFIG), snapshot.host
-    saved = saved_target.read(file)
-    running = saved_target.entries_of(in_service(snapshot, snapshot.target))
+    saved, on = saved_target.read(file), f"-H {shlex.quote(host)}"
+    running = saved_target.entries_of(in_service(snapshot))
     _by_saved_names(snapshot, running, saved)
     fix = (
         "To save the target as it runs now:\n"
-        f"{host}# rdmaconsole target export --show-secrets | rdmaconsole apply - --prune --persist --yes"
+        f"  rdmaconsole target export {on} --show-secrets | rdmaconsole apply - {on} --prune --persist --yes"
     )
     if (file.data or b"").startswith(BOM):
         yield from _broken(
@@ -100,7 +101,7 @@ def _target(snapshot: Snapshot) -> Iterator[Finding]:
         list(map(saved_target.title, saved_target.only_in(*pair))) for pair in ((running, saved), (saved, running))
     )
     changed = list(saved_target.changes(running, saved, snapshot.system.kernel))
-    restore = f"{fix}\nOr, to bring back what is saved:\n{host}# rdmaconsole apply {file.path}"
+    restore = f"{fix}\nOr, to start what is saved:\n  ssh {shlex.quote(host)} cat {file.path} | rdmaconsole apply - {on} --yes"
     for cause, summary, seen, cure in (
         ("lost-at-boot", f"a reboot of {host} loses what {file.path} lacks: ", lost, fix),
         ("returns-at-boot", f"a reboot of {host} brings back what is not running: ", back, restore),
@@ -124,7 +125,7 @@ def _changes(snapshot: Snapshot, one: Connection, line: Line, config: NvmeConfig
     for field, key_name in KEYS.items():
         if (key := getattr(one, field)) and not config.holds(field, key, one.hostnqn, *_path(one)):
             yield f"{NVME_CONFIG} lacks the {key_name} that {name} uses"
-    options = {flag: value for flag, value in line.options.items() if flag != "ctrl-loss-tmo" or not one.secret}
+    options = config.options_at(one.nqn, _path(one)[1], line)
     at_boot: dict[str, object] = {field: tunables.from_line(options, field) for field in tunables.ON_A_LINE}
     at_boot |= {"iopolicy": snapshot.tree(facts.SETUP)["sys/module/nvme_core/parameters/iopolicy"].text or "numa"}
     at_boot |= {} if any("fast" in word or word == "-F" for word in line.others) else {"fast_io_fail_tmo": -1}
@@ -157,7 +158,7 @@ def _initiator(snapshot: Snapshot, drained: Collection[str]) -> Iterator[Finding
     back = [f"{n} at {at}" for line in conf.ours for n, at in line.serves if (n, at) not in paths and at not in drained]
     idle = [line.place for line in lines if not line.serves and line.place not in places]
     save = "Repeat the command that made it, with --persist. To save every connection"
-    save += f":\n{host}# rdmaconsole export | rdmaconsole apply - --persist --yes"
+    save += f":\n  rdmaconsole export -H {shlex.quote(host)} | rdmaconsole apply - --persist --yes"
     if lost and idle:  # A discovery service need not be at the address of any subsystem that it offers.
         yield from _not_checked(snapshot, DISCOVERY_CONF, f"only {idle[0]} knows whether it offers {lost[0]}")
         lost = idle = []

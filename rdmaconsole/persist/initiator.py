@@ -143,13 +143,18 @@ class SavedPaths:
                     "ours. Change or remove that one; nothing was changed"
                 )
         self._notes.append(f"keys are saved in {NVME_CONFIG}, mode 0600, which nvme-cli reads from version 2 on")
-        for name in ("ctrl_loss_tmo", "tos"):  # libnvme writes these to its file, and does not read them back.
-            if (value := line.options.get(name.replace("_", "-"))) is not None:
-                self._notes.append(
-                    tunables.rule_note(self._snapshot.host, options.nqn, name, value)
-                    if name in tunables.ON_A_LINE
-                    else f"nvme-cli does not set {name} at boot on a connection that has a key"
-                )
+
+    def _passed_over(self) -> Iterator[str]:
+        """The options that a line will not give, since its address has keys in nvme-cli's JSON file."""
+        for line in self._ours.values() if self._config else ():
+            for nqn, place in line.serves:
+                given = self.config.options_at(nqn, place, line)
+                lost = {flag: value for flag, value in line.options.items() if flag not in (*PLACE, *given)}
+                for flag, value in lost.items():
+                    fact = f"nvme-cli connects an address that has keys from {NVME_CONFIG}, without --{flag} for {nqn}"
+                    name = flag.replace("-", "_")
+                    rule = f". A udev rule sets it:\n{tunables.rule_command(self._snapshot.host, nqn, name, value)}"
+                    yield f"at boot {fact}{rule if name in tunables.ON_A_LINE else ''}"
 
     def _note_what_is_lost(self, options: ConnectOptions) -> None:
         if options.fast_io_fail_tmo is not None and options.fast_io_fail_tmo >= 0:
@@ -219,7 +224,8 @@ class SavedPaths:
             addresses = [split_endpoint(place)[0] for _, place in self.served]
             addresses += [line.options["traddr"] for line in self._foreign]
             modules, lacking = boot.prepare(self._snapshot, boot.INITIATOR, addresses)
-            operations, notes = operations + modules, [*notes, *map(str, identity_obstacles(self._snapshot)), *lacking]
+            operations += modules
+            notes = [*notes, *self._passed_over(), *map(str, identity_obstacles(self._snapshot)), *lacking]
         elif not self._ours and not self._foreign:
             operations += boot.retire(self._snapshot, boot.INITIATOR)
         return with_files(plan, operations, notes)

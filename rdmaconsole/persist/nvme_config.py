@@ -9,12 +9,14 @@ from rdmaconsole.model.address import same_address
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.initiator import ConnectOptions
 from rdmaconsole.model.secret import Secret
-from rdmaconsole.persist.discovery_conf import PLACE, Line, place_of
+from rdmaconsole.persist.discovery_conf import FLAGS, PLACE, Line, place_of
 from rdmaconsole.persist.files import Damaged, json_of
 from rdmaconsole.persist.nvmetcli_json import Node
 
 _MARK = "written_by"
 _OURS = "rdmaconsole"
+# libnvme writes ctrl_loss_tmo and tos to this file too, and does not read them back.
+_READ_BACK = FLAGS.keys() - {"ctrl-loss-tmo", "tos"}
 KEYS = {"secret": "dhchap_key", "ctrl_secret": "dhchap_ctrl_key"}
 
 
@@ -88,6 +90,14 @@ class NvmeConfig:
         """Whether nvme-cli would use this key for that path."""
         found = next(filter(None, self._keys_for(field, hostnqn, nqn, place, source)), "")
         return str(found).rstrip(":") == key.reveal().rstrip(":")
+
+    def options_at(self, nqn: str, place: str, line: Line) -> dict[str, str]:
+        """What a path gets at boot. An address that is named here is connected first, without the line's options."""
+        here = [entry for entry in self.entries() if entry.place in (place, line.place)]
+        if not here:
+            return line.options
+        own = (item for entry in here if entry.nqn == nqn for item in entry.port.items())
+        return {flag: str(value) for name, value in own if (flag := name.replace("_", "-")) in _READ_BACK}
 
     def save(self, options: ConnectOptions, line: Line | None) -> None:
         """nvme-cli connects what is named here before it reads `line`, so the line's options are repeated."""

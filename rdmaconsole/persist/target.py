@@ -11,12 +11,14 @@ from rdmaconsole.change.execute import abridged
 from rdmaconsole.change.file_steps import BACKUP_SUFFIX
 from rdmaconsole.change.layout import Path, absolute, kind_of
 from rdmaconsole.change.target import read_storage
+from rdmaconsole.collect import drains
 from rdmaconsole.collect import target as collect_target
 from rdmaconsole.collect.answers import require
 from rdmaconsole.collect.boot import FILES_QUERY, QUERIES, TARGET_CONFIG
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Host
-from rdmaconsole.model.facts import Tree
+from rdmaconsole.model.drain import NOTE_PATH
+from rdmaconsole.model.facts import Answer, Tree
 from rdmaconsole.model.plan import Expectation, Operation, Plan
 from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.snapshot import Snapshot
@@ -28,13 +30,15 @@ from rdmaconsole.persist.nvmetcli_json import beyond_nvmetcli
 from rdmaconsole.persist.saved_target import Entries, attributes, entries_of, only_in, port_of, title
 
 
-def _outcome(snapshot: Snapshot, plan: Plan) -> Target:
-    """The target with the plan's writes, so that the file gets the very ids that the kernel does."""
-    root = deepcopy(snapshot.tree("nvmet").raw or {})
+def _outcome(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    """The target and its note of drains with the plan's writes, so the file gets the very ids that the kernel does."""
+    root, facts = deepcopy(snapshot.tree("nvmet").raw or {}), dict(snapshot.facts)
     for operation in plan.operations:
         action, *arguments = (one.reveal() if isinstance(one, Secret) else str(one) for one in operation.do)
         path = arguments[-1] if action == "link" else arguments[0]
-        if path.startswith(f"{NVMET}/"):
+        if (action, path) == ("replace_file", NOTE_PATH):
+            facts[drains.FACT] = Answer({NOTE_PATH: operation.do[2] and {"content": arguments[1]}})
+        elif path.startswith(f"{NVMET}/"):
             *folders, name = path.removeprefix(f"{NVMET}/").split("/")
             folder: Any = root
             for inner in folders:
@@ -45,15 +49,15 @@ def _outcome(snapshot: Snapshot, plan: Plan) -> Target:
                 folder[name] = dict(zip(arguments[1::2], arguments[2::2], strict=True))
             else:
                 folder[name] = arguments[1] if action == "set" else [arguments[0]]
-    return collect_target.parse(Tree(root))
+    return replace(snapshot, target=collect_target.parse(Tree(root)), facts=facts)
 
 
-def in_service(snapshot: Snapshot, target: Target) -> Target:
+def in_service(snapshot: Snapshot) -> Target:
     """The target with its drained ports resumed."""
     idle = any(port.trtype == "rdma" and not port.subsystems for port in snapshot.target.ports.values())
     if idle and (why := drain_notes.why_unknown(snapshot)):
         raise RdmaconsoleError(f"cannot tell whether a port that serves nothing is drained, since {why}")
-    return drain_notes.undrained(target, drain_notes.drains_of(snapshot))
+    return drain_notes.undrained(snapshot.target, drain_notes.drains_of(snapshot))
 
 
 def _named(paths: Collection[Path]) -> str:
@@ -110,9 +114,9 @@ def _scope(wish: Target, after: Entries) -> set[Path]:
 
 def saving(snapshot: Snapshot, storage: Storage, plan: Plan, wish: Target, *, prune: bool = False) -> Plan:
     """`wish` says what was named; the values come from the kernel and the plan."""
-    file, outcome = boot_file(snapshot, TARGET_CONFIG), in_service(snapshot, _outcome(snapshot, plan))
+    file, outcome = boot_file(snapshot, TARGET_CONFIG), in_service(_outcome(snapshot, plan))
     saved, after = saved_target.read(file), entries_of(outcome, storage)
-    before, scope = entries_of(in_service(snapshot, snapshot.target), storage), _scope(wish, after)
+    before, scope = entries_of(in_service(snapshot), storage), _scope(wish, after)
     merged = merge.merge(saved, before, after, scope, snapshot.system.kernel, prune)
     if clash := next(merge.clashes(merged, saved_target.in_use(merged) - saved_target.in_use(saved)), None):
         raise RdmaconsoleError(
@@ -147,7 +151,7 @@ async def save(host: Host, plan: Plan, wish: Target, *, prune: bool = False) -> 
     snapshot = await host.snapshot("target", "devices", extra=QUERIES)
     if snapshot.system.configfs_mounted:
         require(snapshot, "target")
-    return saving(snapshot, await read_storage(host, _outcome(snapshot, plan)), plan, wish, prune=prune)
+    return saving(snapshot, await read_storage(host, _outcome(snapshot, plan).target), plan, wish, prune=prune)
 
 
 def forgetting(snapshot: Snapshot, plan: Plan, nqn: str) -> Plan:
@@ -171,7 +175,11 @@ async def warn_of_return(host: Host, plan: Plan, nqn: str | None = None) -> Plan
         saved = saved_target.read(boot_file(snapshot, TARGET_CONFIG))
     except (Damaged, Unreadable):
         return with_files(plan, (), [f"whether a reboot brings it back was not checked: {TARGET_CONFIG} is unreadable"])
-    gone = [("subsystems", nqn)] if nqn else only_in(entries_of(snapshot.target), entries_of(_outcome(snapshot, plan)))
+    gone = (
+        [("subsystems", nqn)]
+        if nqn
+        else only_in(entries_of(snapshot.target), entries_of(_outcome(snapshot, plan).target))
+    )
     back = [path for path in gone if path in saved]
     note = f"{TARGET_CONFIG} brings this back at the next boot, unless you add --persist: {_named(back)}"
     return with_files(plan, (), [note] if back else [])

@@ -116,7 +116,10 @@ def test_a_stray_mark_claims_no_other_line():
     assert forgetting(saving(files, options())[0], A)[0][DISCOVERY_CONF] == other
 
 
-@pytest.mark.parametrize("line", [f"{LINE}\r", f"\ufeff{LINE}", LINE.replace(" ", "\t"), LINE.replace("rdma", "RDMA")])
+@pytest.mark.parametrize(
+    "line",
+    [f"{LINE}\r", f"\ufeff{LINE}", LINE.replace(" ", "\t"), LINE.replace("rdma", "RDMA"), f'-t rdma -a "{NEAR}"'],
+)
 def test_a_line_that_nvme_cli_misreads_is_named_and_not_relied_on(line):
     before = {DISCOVERY_CONF: f"{line}\n".encode()}
     assert "line 1" in found(before, connection())["boot-file-broken"]
@@ -193,3 +196,11 @@ def test_a_policy_that_a_udev_rule_sets_is_no_drift():
 
     assert found(files, policy, setup=with_rule(A)) == {}
     assert "iopolicy" in found(files, policy, setup=with_rule(B))["differs-at-boot"]
+
+
+def test_options_that_keys_at_the_same_address_cost_are_named():
+    files, _ = saving({}, options(secret=Secret(KEY_A), reconnect_delay=5, ctrl_loss_tmo=-1))
+    files, plan = saving(files, options(B))
+    lost = [note.partition("without ")[2].split(". ")[0] for note in plan.notes if "without" in note]
+    assert lost == [f"--ctrl-loss-tmo for {A}", f"--reconnect-delay for {B}", f"--ctrl-loss-tmo for {B}"]
+    assert found(files, connection(secret=Secret(KEY_A), reconnect_delay=5), connection(B)) == {}

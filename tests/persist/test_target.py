@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from rdmaconsole.agent import saved_files
-from rdmaconsole.change import wishes
+from rdmaconsole.change import drain_hold, wishes
 from rdmaconsole.change.layout import layout
 from rdmaconsole.change.planner import plan_moves
 from rdmaconsole.collect import boot
@@ -182,6 +182,12 @@ def test_a_drained_port_is_saved_in_service_and_is_no_drift():
     assert saved(files).ports[1] == port
     assert found(files, drained, **facts) == {}
     assert "returns-at-boot" in found(files, drained)
+
+    seen, wish = snapshot(files, nvmet=tree(drained), **facts), export(B, device="/srv/b")
+    held = drain_hold.hold(seen, wishes.merge(drained, wish))
+    moves = (move.operation for move in plan_moves("node", drained, held.target))
+    plan = saving(seen, NO_DISKS, Plan(host="node", operations=(*moves, *held.operations)), wish)
+    assert saved(files_after(plan, files)).ports[1].subsystems == (A, B)
 
 
 def test_a_disk_is_saved_by_its_stable_name_and_that_is_no_drift():
