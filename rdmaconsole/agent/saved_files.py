@@ -99,7 +99,11 @@ def _stage(path: bytes, data: bytes, mode: int, like: Optional[_Version]) -> Non
         if like:
             os.fchown(file.fileno(), like.status.st_uid, like.status.st_gid)
             for name, value in like.attributes.items():
-                os.setxattr(file.fileno(), name, value)
+                try:
+                    os.setxattr(file.fileno(), name, value)
+                except OSError as error:
+                    if error.errno != errno.EOPNOTSUPP:  # As where the mount gives every file its label.
+                        raise
         os.fchmod(file.fileno(), mode)
         file.write(data)
         file.flush()

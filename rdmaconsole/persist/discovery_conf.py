@@ -27,7 +27,8 @@ FLAGS = {
     "ctrl-loss-tmo": "l",
     "tos": "T",
 }
-PLACE = ("transport", "traddr", "trsvcid", "host-traddr")
+ADDRESS = ("transport", "traddr", "trsvcid")
+PLACE = (*ADDRESS, "host-traddr")
 _NAMES = {f"-{letter}": name for name, letter in FLAGS.items()} | {
     d + name: name for name in FLAGS for d in ("-", "--")
 }

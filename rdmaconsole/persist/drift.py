@@ -101,7 +101,8 @@ def _target(snapshot: Snapshot) -> Iterator[Finding]:
         list(map(saved_target.title, saved_target.only_in(*pair))) for pair in ((running, saved), (saved, running))
     )
     changed = list(saved_target.changes(running, saved, snapshot.system.kernel))
-    restore = f"{fix}\nOr, to start what is saved:\n  ssh {shlex.quote(host)} cat {file.path} | rdmaconsole apply - {on} --yes"
+    read = f"ssh {shlex.quote(host)} cat {file.path}"
+    restore = f"{fix}\nOr, to start what is saved:\n  {read} | rdmaconsole apply - {on} --yes"
     for cause, summary, seen, cure in (
         ("lost-at-boot", f"a reboot of {host} loses what {file.path} lacks: ", lost, fix),
         ("returns-at-boot", f"a reboot of {host} brings back what is not running: ", back, restore),

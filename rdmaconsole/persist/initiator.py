@@ -14,7 +14,7 @@ from rdmaconsole.model.initiator import Connection, ConnectOptions
 from rdmaconsole.model.plan import Operation, Plan
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.persist import boot, discovery_conf, tunables
-from rdmaconsole.persist.discovery_conf import FLAGS, PLACE, Line, place_of
+from rdmaconsole.persist.discovery_conf import ADDRESS, FLAGS, PLACE, Line, place_of
 from rdmaconsole.persist.files import Unreadable, boot_file, needs_tidying, with_files, write_json, write_text
 from rdmaconsole.persist.nvme_config import KEYS, NvmeConfig
 
@@ -67,7 +67,8 @@ class SavedPaths:
             )
         self._foreign = [line for line in self._conf.lines if not line.serves and not line.misread]
         self._config: NvmeConfig | None = None
-        self._saved = self._touched = False
+        self._saved: set[str] = set()
+        self._touched = False
         self._notes: list[str] = []
 
     @property
@@ -88,7 +89,7 @@ class SavedPaths:
 
     def save(self, options: ConnectOptions, live: Connection | None = None, via: ConnectOptions | None = None) -> None:
         """`live` is the connection, if it is there already; `via` is where it was discovered, if not at its address."""
-        self._saved = True
+        self._saved.add(options.nqn)
         served = (options.nqn, place_of(options.traddr, options.trsvcid))
         fields = {name: getattr(via or options, name.replace("-", "_")) for name in FLAGS}
         asked = Line(options={name: str(value) for name, value in fields.items() if value is not None})
@@ -122,7 +123,7 @@ class SavedPaths:
         tuned = {name: value for name, value in options.items() if name not in PLACE}
         if old and sharing and (old.options != options or not tuned.keys() <= asked.options.keys()):
             self._notes.append(
-                f"one line leads to {line.place}, so at boot all that is there gets "
+                f"one line leads to {line.place}, so all that is there shares its options: "
                 f"{' '.join(f'--{name}={value}' for name, value in tuned.items())}"
             )
         if newer := [f"--{name}" for name in _NEWER_OPTIONS if name in asked.options]:
@@ -149,12 +150,19 @@ class SavedPaths:
         for line in self._ours.values() if self._config else ():
             for nqn, place in line.serves:
                 given = self.config.options_at(nqn, place, line)
-                lost = {flag: value for flag, value in line.options.items() if flag not in (*PLACE, *given)}
-                for flag, value in lost.items():
-                    fact = f"nvme-cli connects an address that has keys from {NVME_CONFIG}, without --{flag} for {nqn}"
-                    name = flag.replace("-", "_")
-                    rule = f". A udev rule sets it:\n{tunables.rule_command(self._snapshot.host, nqn, name, value)}"
-                    yield f"at boot {fact}{rule if name in tunables.ON_A_LINE else ''}"
+                lost = {flag: value for flag, value in line.options.items() if flag not in (*ADDRESS, *given)}
+                if lost:
+                    tunable = {name: lost.get(name.replace("_", "-")) for name in tunables.ON_A_LINE}
+                    rules = [
+                        tunables.rule_command(self._snapshot.host, nqn, name, value)
+                        for name, value in tunable.items()
+                        if value and nqn in self._saved
+                    ]
+                    yield (
+                        f"{place} has keys, so at boot nvme-cli connects it from {NVME_CONFIG}, and {nqn} may come "
+                        f"back without {', '.join(f'--{flag}' for flag in lost)}"
+                        + "\n".join([". A udev rule sets a timeout:", *rules] if rules else [])
+                    )
 
     def _note_what_is_lost(self, options: ConnectOptions) -> None:
         if options.fast_io_fail_tmo is not None and options.fast_io_fail_tmo >= 0:

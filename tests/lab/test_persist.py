@@ -7,6 +7,7 @@ import pytest
 
 from rdmaconsole.change.execute import Stale, carry_out
 from rdmaconsole.change.exports import ExportRequest
+from rdmaconsole.change.tuning import Timeouts
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fabric import applying
 from rdmaconsole.fabric.load import Fabric, load
@@ -127,7 +128,7 @@ async def test_a_persisted_fabric_comes_back_and_is_removed_again(guests, tmp_pa
     assert lab.on_all(dict.fromkeys(HOSTS[:2], ours)) == {"target": "", "host1": ""}
 
 
-async def test_a_file_that_cannot_be_written_undoes_the_change(guests):
+async def test_a_failed_write_is_undone_and_one_line_serves_a_whole_address(guests):
     lab, request = guests, ExportRequest(nqn=NQN, addresses=(ROCE,), devices=("/var/persist-a.img",), allow_any=True)
     lab.sh("target", f"mkdir /etc/nvmet; mount -t tmpfs -o size=4k none /etc/nvmet; echo {{}} >{CONFIG}")
     async with lab.fleet(HOSTS[:2]) as fleet:
@@ -146,3 +147,15 @@ async def test_a_file_that_cannot_be_written_undoes_the_change(guests):
         connecting = await changes.plan_connect(host1, ConnectOptions(traddr=ROCE, nqn=NQN), persist=True)
         report = await changes.connect(host1, connecting, preflight=False)
         assert f"more than was asked: {NQN}-2." in report.notes[0].message
+
+        everything = await changes.plan_connect_all(host1, ConnectOptions(traddr=ROCE), persist=True)
+        assert len((await changes.connect_all(host1, everything, preflight=False)).results) == 2
+        await carry_out(host1, await changes.plan_tune(host1, Timeouts(ctrl_loss_tmo=30), nqn=NQN, persist=True))
+        assert content(lab, "host1", CONF).decode().splitlines()[-4:] == [
+            f"# rdmaconsole: for {NQN}",
+            f"# rdmaconsole: for {NQN}-2",
+            f"# rdmaconsole: wrote the next line, to {ROCE}:4420",
+            f"--transport=rdma --traddr={ROCE} --trsvcid=4420 --ctrl-loss-tmo=30",
+        ]
+    stopped = lab.run("connect", "-H", "host1", "-n", NQN, "-a", ROCE, "-s", "4499", "--persist")
+    assert (stopped.returncode, "nothing listens" in stopped.stderr, "* host1" in stopped.stderr) == (1, True, False)

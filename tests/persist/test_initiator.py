@@ -76,7 +76,7 @@ def test_one_line_serves_two_subsystems_and_goes_with_the_last():
     files, _ = saving({}, options(ctrl_loss_tmo=-1))
     files, plan = saving(files, options(B))
     assert live_lines(files) == [f"{LINE} --ctrl-loss-tmo=-1"]
-    assert "all that is there gets --ctrl-loss-tmo=-1" in plan.notes[0]
+    assert "shares its options: --ctrl-loss-tmo=-1" in plan.notes[0]
     files, plan = forgetting(files, A)
     assert (len(live_lines(files)), INITIATOR_MODULES in files) == (1, True)
     assert f"brings back {A} too" in plan.notes[0]
@@ -201,6 +201,8 @@ def test_a_policy_that_a_udev_rule_sets_is_no_drift():
 def test_options_that_keys_at_the_same_address_cost_are_named():
     files, _ = saving({}, options(secret=Secret(KEY_A), reconnect_delay=5, ctrl_loss_tmo=-1))
     files, plan = saving(files, options(B))
-    lost = [note.partition("without ")[2].split(". ")[0] for note in plan.notes if "without" in note]
-    assert lost == [f"--ctrl-loss-tmo for {A}", f"--reconnect-delay for {B}", f"--ctrl-loss-tmo for {B}"]
+    keyed, plain = (note for note in plan.notes if "has keys" in note)
+    assert keyed.endswith(f"{A} may come back without --ctrl-loss-tmo")
+    assert f"{B} may come back without --reconnect-delay, --ctrl-loss-tmo" in plain
+    assert f'ATTR{{subsysnqn}}=="{B}", ATTR{{ctrl_loss_tmo}}="-1"' in plain
     assert found(files, connection(secret=Secret(KEY_A), reconnect_delay=5), connection(B)) == {}
