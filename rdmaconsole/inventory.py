@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from rdmaconsole.collect import drains
 from rdmaconsole.collect.answers import require
 from rdmaconsole.collect.system import NO_RDMA
 from rdmaconsole.fleet import Fleet, Host
@@ -93,9 +94,10 @@ def exports_of(snapshot: Snapshot) -> list[Export]:
 async def exports(fleet: Fleet) -> Report[Export]:
     async def list_one(host: Host) -> Report[Export]:
         snapshot = require(await host.snapshot("target"), "target")
-        idle = (port for port in snapshot.target.ports.values() if not port.subsystems)
+        drained = [drains.live_port(snapshot.target, drain.port) for drain in drains.drains_of(snapshot)]
+        idle = (port for port in snapshot.target.ports.values() if not port.subsystems and port not in drained)
         notes = (f"port {port.id} ({port.endpoint}) has no subsystem, so it does not listen" for port in idle)
-        return Report.of(host.name, exports_of(snapshot), notes)
+        return Report.of(host.name, exports_of(snapshot), (*drains.remarks(snapshot), *notes))
 
     return await fleet.each(list_one)
 

@@ -3,33 +3,23 @@
 Every snapshot with the part `target` has the note; `QUERIES` adds it to any other.
 """
 
-import asyncio
-import time
 from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
-from rdmaconsole import inventory
 from rdmaconsole.change.file_steps import HostFile, replace_file
 from rdmaconsole.collect import drains as collect
 from rdmaconsole.collect.answers import Gap
-from rdmaconsole.collect.drains import QUERIES, drains_of, why_unknown
+from rdmaconsole.collect.drains import QUERIES, drains_of, live_port, remarks, why_unknown
 from rdmaconsole.errors import RdmaconsoleError
-from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.drain import NOTE_FOLDER, NOTE_PATH, NOTE_VERSION, Drain
-from rdmaconsole.model.plan import Expectation, Operation, Step
-from rdmaconsole.model.report import Report
+from rdmaconsole.model.plan import Expectation, Operation, Plan, Step
+from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.snapshot import Snapshot
-from rdmaconsole.model.target import Export, Target, TargetPort
+from rdmaconsole.model.target import Target, TargetPort
 
 __all__ = ["QUERIES", "drains_of", "live_port", "remarks", "undrained", "why_unknown"]
-
-
-def live_port(target: Target, wanted: TargetPort) -> TargetPort | None:
-    """The port at that address. Several can have it, and only one of them can listen."""
-    there = [port for port in target.ports.values() if port.is_at(wanted.trtype, wanted.traddr, wanted.trsvcid)]
-    return min(there, key=lambda port: (not port.subsystems, port.id != wanted.id), default=None)
 
 
 def undrained(target: Target, drains: Iterable[Drain]) -> Target:
@@ -42,39 +32,13 @@ def undrained(target: Target, drains: Iterable[Drain]) -> Target:
     return replace(target, ports=ports)
 
 
-def remarks(snapshot: Snapshot) -> list[str]:
-    """A sentence on each port in the note."""
-    if problem := why_unknown(snapshot):
-        return [problem] if collect.was_read(snapshot) else []
-    found = []
-    for drain in collect.entries(snapshot):
-        port, when = live_port(snapshot.target, drain.port), time.strftime("%F %R UTC", time.gmtime(drain.time))
-        name = f"port {(port or drain.port).id} ({drain.port.endpoint})"
-        if drain.resumed:
-            hosts = ", ".join(dict.fromkeys(path.host for path in drain.paths))
-            state, cure = f"is resumed, but the paths of {hosts} were not reconnected", "with them in -H does that"
-        elif port and port.subsystems:
-            state, cure = f"was drained at {when}, yet listens", "ends the drain, and `target drain` completes it"
-        else:
-            state, cure = f"is drained since {when}", f"serves {', '.join(drain.port.subsystems) or 'nothing'} there"
-        found.append(f"{name} {state}; `target resume {drain.flags}` {cure}")
-    return found
-
-
-async def exports(fleet: Fleet) -> Report[Export]:
-    """`inventory.exports`, in which a drained port is said to be so and not merely idle."""
-
-    async def describe(host: Host) -> Report[TargetPort]:
-        if not remarks(await host.snapshot(extra=QUERIES)):
-            return Report()
-        snapshot = await host.snapshot("target")
-        ports = (live_port(snapshot.target, drain.port) for drain in drains_of(snapshot))
-        return Report.of(host.name, filter(None, ports), remarks(snapshot))
-
-    report, drained = await asyncio.gather(inventory.exports(fleet), fleet.each(describe))
-    told = tuple(f"port {port.id} ({port.endpoint})" for port in drained.results)
-    report.notes = [*(note for note in report.notes if not note.message.startswith(told)), *drained.notes]
-    return report
+def drains_after(snapshot: Snapshot, plan: Plan) -> list[Drain]:
+    """The drains once a plan has run, which may note more for their ports."""
+    for operation in reversed(plan.operations):
+        match operation.do:
+            case ("replace_file", path, Secret() as content, *_) if path == NOTE_PATH:
+                return [drain for drain in collect.parse(content.reveal().encode("latin-1")) if not drain.resumed]
+    return drains_of(snapshot)
 
 
 def _without_nulls(node: object) -> object:

@@ -1,5 +1,7 @@
 """The target's note of its drained ports. Resume acts on other hosts by it, so nothing in it is taken on trust."""
 
+import time
+
 import msgspec
 
 from rdmaconsole import validate
@@ -9,7 +11,7 @@ from rdmaconsole.model.base import Record
 from rdmaconsole.model.drain import NOTE_LIMIT, NOTE_PATH, NOTE_VERSION, Drain
 from rdmaconsole.model.facts import Query
 from rdmaconsole.model.snapshot import Snapshot
-from rdmaconsole.model.target import ANA_STATES
+from rdmaconsole.model.target import ANA_STATES, Target, TargetPort
 
 FACT = "drain_note"
 QUERIES = (Query(FACT, "saved_files.read", {"paths": [NOTE_PATH]}),)
@@ -112,3 +114,28 @@ def drains_of(snapshot: Snapshot) -> list[Drain]:
         return [drain for drain in entries(snapshot) if not drain.resumed]
     except Gap:
         return []
+
+
+def live_port(target: Target, wanted: TargetPort) -> TargetPort | None:
+    """The port at that address. Several can have it, and only one of them can listen."""
+    there = [port for port in target.ports.values() if port.is_at(wanted.trtype, wanted.traddr, wanted.trsvcid)]
+    return min(there, key=lambda port: (not port.subsystems, port.id != wanted.id), default=None)
+
+
+def remarks(snapshot: Snapshot) -> list[str]:
+    """A sentence on each port in the note."""
+    if problem := why_unknown(snapshot):
+        return [problem] if was_read(snapshot) else []
+    found = []
+    for drain in entries(snapshot):
+        port, when = live_port(snapshot.target, drain.port), time.strftime("%F %R UTC", time.gmtime(drain.time))
+        name = f"port {(port or drain.port).id} ({drain.port.endpoint})"
+        if drain.resumed:
+            hosts = ", ".join(dict.fromkeys(path.host for path in drain.paths))
+            state, cure = f"is resumed, but the paths of {hosts} were not reconnected", "with them in -H does that"
+        elif port and port.subsystems:
+            state, cure = f"was drained at {when}, yet listens", "ends the drain, and `target drain` completes it"
+        else:
+            state, cure = f"is drained since {when}", f"serves {', '.join(drain.port.subsystems) or 'nothing'} there"
+        found.append(f"{name} {state}; `target resume {drain.flags}` {cure}")
+    return found

@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from rdmaconsole.change import drain_notes
 from rdmaconsole.change.checks import naming_notes
 from rdmaconsole.change.rules import differences
 from rdmaconsole.change.target import read_storage
@@ -198,12 +201,21 @@ async def _disks(host: Host, target: Target) -> tuple[Storage, list[str]]:
     return storage, naming_notes(storage, map(storage.stable, paths))
 
 
+def _in_service(snapshot: Snapshot) -> tuple[Snapshot, list[str]]:
+    """A file made during maintenance must not keep a port out of service for good."""
+    drains = drain_notes.drains_of(snapshot)
+    notes = [f"the drained port at {drain.port.endpoint} is written as resume will leave it" for drain in drains]
+    return replace(snapshot, target=drain_notes.undrained(snapshot.target, drains)), notes
+
+
 async def export_fabric(fleet: Fleet, *, show_secrets: bool = False) -> Report[Node]:
     """One result: the file, for the hosts that could be read."""
 
     async def read(host: Host) -> Report[tuple[Snapshot, Storage]]:
         snapshot = require(await host.snapshot("target", "connections"), "target", "connections")
+        snapshot, drained = _in_service(snapshot)
         storage, notes = await _disks(host, snapshot.target)
+        notes += drained
         others = (c for c in snapshot.connections if c.transport != "rdma")
         notes += [f"{c.controller} is left out: it connects over {c.transport}" for c in others]
         return Report.of(host.name, [(snapshot, storage)], notes)
@@ -218,7 +230,8 @@ async def export_fabric(fleet: Fleet, *, show_secrets: bool = False) -> Report[N
 
 
 async def export_target(host: Host, *, show_secrets: bool = False) -> Report[Node]:
-    target = require(await host.snapshot("target"), "target").target
+    snapshot, drained = _in_service(require(await host.snapshot("target"), "target"))
+    target = snapshot.target
     keys = [key for entry in target.hosts.values() for key in (entry.key, entry.ctrl_key) if key]
     if any(key.is_fingerprint for key in keys):
         raise RdmaconsoleError("refused: this target has keys, and a recording does not hold them")
@@ -226,4 +239,4 @@ async def export_target(host: Host, *, show_secrets: bool = False) -> Report[Nod
         raise RdmaconsoleError("refused: this target has keys, which the file must hold; add --show-secrets")
     storage, notes = await _disks(host, target)
     notes += [f"`apply` restores {what}; nvmetcli does not" for what in nvmetcli.beyond_nvmetcli(target)]
-    return Report.of(host.name, [nvmetcli.write(target, storage)], notes)
+    return Report.of(host.name, [nvmetcli.write(target, storage)], notes + drained)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from rdmaconsole.change import identity, wishes
+from rdmaconsole.change import drain_notes, identity, wishes
 from rdmaconsole.change.connect import DEFAULT_TIMEOUT
 from rdmaconsole.change.guard import Guard, witnesses
 from rdmaconsole.change.initiator import InitiatorPlan, WantedPath, plan_initiator, unwanted, with_source
@@ -225,6 +225,10 @@ class Planner:
             entry = (target.hosts if target else {}).get(options.hostnqn or "", HostEntry(nqn=""))
             keys = {"secret": (given.secret, entry.key), "ctrl_secret": (given.ctrl_secret, entry.ctrl_key)}
             found = {name: (known if is_new else None) if own == KEPT else own for name, (own, known) in keys.items()}
+            if is_new and self._is_drained(options):
+                message = f"it is not connected to {options.nqn} at {options.endpoint}, since that port is drained"
+                self._report.notes.append(Note(host=host.name, message=message))
+                continue
             if is_new and any(own and not found[name] for name, (own, _) in keys.items()):
                 raise RdmaconsoleError(f"the file has only a placeholder for the key to {options.nqn}")
             if is_new and path.target is None:
@@ -234,6 +238,14 @@ class Planner:
                 raise RdmaconsoleError(f"it is to connect to {options.nqn}, which {path.target} does not allow it")
             wanted.append(replace(path, options=replace(options, **found)))
         return wanted
+
+    def _is_drained(self, options: ConnectOptions) -> bool:
+        return any(
+            drain.port.serves(options.traddr, options.trsvcid) and not (port and options.nqn in port.subsystems)
+            for snapshot in self._snapshots.values()
+            for drain in drain_notes.drains_of(snapshot)
+            for port in [drain_notes.live_port(snapshot.target, drain.port)]
+        )
 
     def _is_ours(self, connection: Connection) -> bool:
         """Whether it leads to a port of one of the file's targets."""

@@ -43,6 +43,7 @@ disconnect_all() {
 }
 
 clear_target() {
+  [[ ! -e /var/lib/rdmaconsole ]] || rm -r /var/lib/rdmaconsole
   local links=($NVMET/ports/*/subsystems/* $NVMET/subsystems/*/allowed_hosts/*)
   local folders=($NVMET/ports/*/{referrals,ana_groups}/* $NVMET/ports/* $NVMET/subsystems/*/namespaces/*
                  $NVMET/subsystems/* $NVMET/hosts/*)

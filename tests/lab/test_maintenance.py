@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from rdmaconsole import inventory
-from rdmaconsole.change import drain_notes, exports
+from rdmaconsole.change import exports
 from rdmaconsole.change.drain import drain, plan_drain
 from rdmaconsole.change.execute import carry_out
 from rdmaconsole.change.resize import plan_resize, resize
@@ -127,7 +127,7 @@ async def test_drains_exclude_each_other_and_outlast_interrupts_and_other_change
         done = lab.json("target", "drain", "-a", ROCE, "-H", "target,host1", "--yes")["results"]
         assert [step["summary"].split()[0] for step in done] == ["note", "set", "rescan", "confirm", "take"]
         assert not (await plan_drain(fleet, ROCE)).steps
-        (note,) = (await drain_notes.exports(alone)).notes
+        (note,) = (await inventory.exports(alone)).notes
         assert f"port 1 ({ROCE}:4420) is drained since" in note.message
         request = exports.ExportRequest(
             nqn="added", addresses=(ROCE,), devices=("/dev/nullb0",), allow=(HOST_NQNS["host1"],)

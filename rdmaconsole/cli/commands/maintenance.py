@@ -1,4 +1,4 @@
-"""`target drain`, `target resume` and `target resize`, and the `target show` that knows of drains."""
+"""`target drain`, `target resume` and `target resize`."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
@@ -54,17 +54,6 @@ def _maintain(
         return await changes.with_interrupt_notice(carry_out(fleet, planned, force=force), interrupted)
 
     run(options, work, changes.print_steps, changes.NOTHING_TO_DO)
-
-
-@target.command()
-@fleet_options
-def show(options: Options) -> None:
-    """Subsystems, with their ports, disks and hosts, and the ports that are drained."""
-    from rdmaconsole import views
-    from rdmaconsole.change import drain_notes
-    from rdmaconsole.cli.session import run
-
-    run(options, drain_notes.exports, views.EXPORTS, "No subsystems.")
 
 
 @target.command()
