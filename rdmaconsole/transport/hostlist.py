@@ -53,9 +53,12 @@ def _expand(item: str) -> list[str]:
     if math.prod(sum(map(_length, ranges.split(","))) for ranges in _RANGES.findall(item)) > HOST_LIMIT:
         raise InputError(f"{item[:80]} names more than {HOST_LIMIT:,} hosts")
     try:
-        return list(NodeSet(item, resolver=RESOLVER_NOGROUP))
+        hosts = list(NodeSet(item, resolver=RESOLVER_NOGROUP))
     except (NodeSetException, ValueError, AssertionError) as error:
         raise InputError(f"bad host range {item[:80]!r}: {str(error)[:200]}") from None
+    if not hosts:  # As with n[1-2]!n[1-2]. It must not come to mean this machine.
+        raise InputError(f"{item[:80]} names no host")
+    return hosts
 
 
 def expand_hosts(lists: Iterable[str]) -> list[str]:

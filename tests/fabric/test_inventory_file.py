@@ -84,6 +84,8 @@ async def test_hosts_are_reached_as_a_folder_of_inventory_says(site, tmp_path):
     assert users(first)[2:] == ["alice"]
     await run("diagnose", "-H", "node1", "--target", "store1", "-a", "127.0.0.1", "-n", NQN, "--probe-timeout", 1)
     assert users(first)[3:] == ["alice"]
+    await run("check", tmp_path / "fabric.yaml")
+    assert users(first)[4:] == ["alice"]
 
 
 def test_yaml_scripts_and_plugins_give_their_hosts_and_groups(tmp_path):

@@ -108,6 +108,7 @@ def test_a_list_from_a_file_reads_as_a_typed_one():
         ("[" * 100_000, "not a host"),
         ("n[1 - 900000000]", "more than"),
         ("n[1-3]" + "9" * 40, "bad host range"),
+        ("n[1-2]!n[1-2]", "names no host"),
         ("#", "empty"),
     ],
     ids=lambda text: text[:12],
