@@ -56,7 +56,7 @@ def hosts(path: Path) -> object:
 
 BELOW: dict[str, Case] = {
     "fabric file: subsystems": (load, subsystems, 1000),
-    "fabric file: connections": (load, lambda n: subsystems(n, connected=True), 500),
+    "fabric file: connections": (load, lambda n: subsystems(n, connected=True), 2000),
     "fabric file: one long value": (load, lambda n: f"version: 1\nhosts: '{'a ' * n}'", 100_000),
     "nvmetcli: subsystems": (load, nvmetcli, 5000),
     "host list": (hosts, lambda n: ",".join(f"node{i}" for i in range(n)) + f",r[1-{n}]", 1200),
