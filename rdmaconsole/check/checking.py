@@ -78,7 +78,7 @@ def _folded(findings: Iterable[Finding]) -> list[Finding]:
     first: dict[object, Finding] = {}
     counts: Counter[object] = Counter()
     for finding in findings:
-        key = finding.host, finding.cause, finding.severity, finding.summary
+        key = finding.host, finding.cause, finding.severity, finding.summary, finding.evidence[:1]
         first.setdefault(key, finding)
         counts[key] += finding.count
     folded = (replace(finding, count=counts[key]) for key, finding in first.items())

@@ -42,9 +42,9 @@ def _session(options: Options, file: str | None) -> tuple[Fleet, Fabric | None, 
 
 def _once_each(findings: list[Finding]) -> list[Finding]:
     """A fault of the target reads the same from every initiator."""
-    folded: dict[tuple[str, str], Finding] = {}
+    folded: dict[object, Finding] = {}
     for finding in findings:
-        same = folded.get(key := (finding.cause, finding.summary))
+        same = folded.get(key := (finding.cause, finding.summary, finding.evidence[:1]))
         folded[key] = replace(same, count=same.count + finding.count) if same else finding
     return list(folded.values())
 

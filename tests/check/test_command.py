@@ -1,7 +1,9 @@
 """The command: its output, its exit code and its metrics."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -10,8 +12,9 @@ from rdmaconsole.errors import InputError
 from rdmaconsole.fabric.load import load
 from tests.check.world import FABRIC
 from tests.lab.harness import HOST_NQNS, KEY_A, NQN, ROCE
-from tests.support.command import run, run_json
+from tests.support.command import PROGRAM, run, run_json
 
+MANUAL = Path(__file__).parents[2] / "docs" / "check.md"
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool (Debian's prometheus)")
 
 
@@ -113,3 +116,18 @@ def test_metrics_of_counters(world):
     assert seen["hardware_other", "rxe0", "hw_counters", "host1", "active_qps", ""] == 8
     assert (seen["host_up", "host9"], done.returncode) == (0, 3)
     assert "# TYPE rdmaconsole_counters_hardware_other untyped" in done.stdout
+
+
+@needs_promtool
+def test_the_manuals_cron_script_keeps_the_last_file_when_a_run_fails_outright(world, tmp_path):
+    (script,) = re.findall(r"```sh\n(#!/bin/sh.*?)```", MANUAL.read_text(), re.DOTALL)
+    del world.controllers["nvme0"]
+    script = script.replace("/var/lib/prometheus/node-exporter", str(tmp_path))
+    script = script.replace("/etc/rdmaconsole/fabric.yaml", str(world.file()))
+    script = script.replace('rdmaconsole "$@"', f'{PROGRAM} "$@" --replay {world.save()}')
+    subprocess.run(["sh", "-c", script], capture_output=True)
+    written = {name: (tmp_path / f"rdmaconsole_{name}.prom").read_text() for name in ("check", "counters")}
+    assert samples("".join(written.values()))["rdmaconsole_check_exit_code",] == 1
+    world.file("version: 7")
+    subprocess.run(["sh", "-c", script], capture_output=True)
+    assert (tmp_path / "rdmaconsole_check.prom").read_text() == written["check"]

@@ -157,3 +157,12 @@ async def test_an_identity_that_needs_root_is_not_checked(tmp_path):
 async def test_what_a_reboot_would_lose(world):
     report = await world.check(ignore=())
     assert [(f.host, f.cause) for f in report.results] == [("target", "lost-at-boot"), ("host1", "lost-at-boot")]
+
+
+async def test_findings_that_read_the_same_are_folded_only_if_they_are_of_one_thing(world):
+    world.subsystem["namespaces"]["1"]["ana_grpid"] = "2"
+    world.add_subsystem(0)
+    world.add_subsystem(1)["namespaces"]["1"]["ana_grpid"] = "3"
+    world.nvmet["ports"]["2"]["ana_groups"] = {group: {"ana_state": "optimized"} for group in "123"}
+    seen = [(finding.evidence[0].fact, finding.count) for finding in (await world.check()).results]
+    assert seen == [("ANA group 2 is inaccessible", 2), ("ANA group 3 is inaccessible", 1)]
