@@ -92,5 +92,5 @@ class PersistingPlanner(Planner):
             saved.save(path.options, next((one for one in snapshot.connections if one.matches(path.options)), None))
             if path.iopolicy:
                 saved.needs_rule(path.options.nqn, "iopolicy", path.iopolicy)
-        saved.forget(is_chosen, pruned)
+        saved.forget(is_chosen, pruned, offers_told=True)
         return replace(planned, plan=with_files(saved.added_to(plan), (), self._offers(host.name, saved)))

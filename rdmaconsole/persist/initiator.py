@@ -184,8 +184,8 @@ class SavedPaths:
         paths += [(one.nqn, place_of(one.traddr, one.trsvcid), one.host_traddr) for one in connections]
         return {path[:2]: line for path in paths if (line := self.line_to(*path))}
 
-    def forget(self, is_chosen: Chooser, connections: Sequence[Connection]) -> None:
-        """A line goes with the last path that it was written for."""
+    def forget(self, is_chosen: Chooser, connections: Sequence[Connection], *, offers_told: bool = False) -> None:
+        """A line goes with the last of its paths. With `offers_told`, the caller says what those left bring back."""
         before, lines = self.returning(is_chosen, connections), self._ours
         left = {key: [one for one in line.serves if not is_chosen(*one, line.source)] for key, line in lines.items()}
         self._ours = {key: replace(line, serves=tuple(left[key])) for key, line in lines.items() if left[key]}
@@ -194,12 +194,12 @@ class SavedPaths:
             self.config.forget(lambda entry: is_chosen(entry.nqn, entry.place, entry.source))
         for (nqn, place), old in before.items():
             line = self.line_to(nqn, old.place, old.source)
-            if line and line.serves:
+            if line and line.serves and not offers_told:
                 self._notes.append(
                     f"the line to {line.place} stays for {abridged([one for one, _ in line.serves])}, so at boot it "
                     f"brings back {nqn} too, until the target stops offering that to this host"
                 )
-            elif line:
+            elif line and not line.serves:
                 self._notes.append(
                     f"line {line.number} of {DISCOVERY_CONF} is not ours and stays, so {nqn} at {place} comes back at "
                     "the next boot"

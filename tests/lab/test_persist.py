@@ -22,6 +22,7 @@ FOREIGN = b"# caf\xe9\r\n\r\n# no line break follows"
 TIDY = f"""
 ! mountpoint -q /etc/nvmet || umount /etc/nvmet
 rm -rf /etc/nvmet /etc/nvme/config.json* {CONF}.* /etc/modules-load.d/rdmaconsole-* /var/persist-?.img
+rmdir /etc/modules-load.d 2>/dev/null || true
 [[ ! -e /var/discovery.conf ]] || mv /var/discovery.conf {CONF}
 """
 SET_UP = f"{TIDY}cp -p {CONF} /var; truncate -s 8M /var/persist-{{a,b}}.img"
