@@ -4,12 +4,13 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from rdmaconsole import api
     from rdmaconsole.errors import InputError, RdmaconsoleError, Unreachable
     from rdmaconsole.fleet import Fleet
     from rdmaconsole.model.report import Report
     from rdmaconsole.model.snapshot import Snapshot
 
-__all__ = ["Fleet", "InputError", "RdmaconsoleError", "Report", "Snapshot", "Unreachable"]
+__all__ = ["Fleet", "InputError", "RdmaconsoleError", "Report", "Snapshot", "Unreachable", "api"]
 
 _HOMES = {
     "Fleet": "fleet",
@@ -22,6 +23,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "api":
+        return import_module(f"{__name__}.api")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -106,19 +106,21 @@ class Fleet:
             read_only=read_only,
         )
         self._use_plugins = plugins
+        self._whole = self
+        self._known: dict[str, Host] = {}
         self.hosts: dict[str, Host] = {}
         for name in expand_hosts([hosts] if isinstance(hosts, str) else hosts):
             self.add(name)
         if not self.hosts and self.recording:
-            self.hosts = {name: Host(self, name) for name in self.recording.header.hosts}
+            self.hosts = {name: self.host(name) for name in self.recording.header.hosts}
         elif not self.hosts:
-            self.hosts = {socket.gethostname(): Host(self, socket.gethostname(), local=True)}
+            self.add(socket.gethostname()).local = True
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_exception: object) -> None:
-        await asyncio.gather(*(host.close() for host in self.hosts.values()))
+        await asyncio.gather(*(host.close() for host in (self._known | self.hosts).values()))
         await self.dialer.close()
 
     @cached_property
@@ -141,20 +143,25 @@ class Fleet:
             return "this is a recording"
         return "this session is read-only" if self.read_only else None
 
-    def add(self, name: str) -> Host:
-        """The host of that name, joined to the fleet if it is new."""
+    def host(self, name: str) -> Host:
+        """The host of that name, such as the other end of a connect. It need not be one of `hosts`."""
         if self.recording and name not in self.recording.header.hosts:
             raise InputError(f"{name} is not in the recording, which has {', '.join(self.recording.header.hosts)}")
-        if name not in self.hosts:
-            self.hosts[name] = Host(self, name)
-        return self.hosts[name]
+        if name not in self._known:
+            self._known[name] = Host(self._whole, name)
+        return self.hosts.get(name) or self._known[name]
+
+    def add(self, name: str) -> Host:
+        """The host of that name, joined to the fleet if it is new."""
+        return self.hosts.setdefault(name, self.host(name))
 
     async def drop(self, name: str) -> None:
+        self._known.pop(name, None)
         await self.hosts.pop(name).close()
         self.dialer.forget(name)
 
     def only(self, names: Iterable[str]) -> Self:
-        """Some of the hosts, on the same logins, for work that would otherwise go to all. Do not close it."""
+        """Some of the hosts, on the same logins. What is added to it does not join this fleet. Do not close it."""
         some = copy(self)
         some.plugins = self.plugins
         some.hosts = {name: self.hosts[name] for name in names if name in self.hosts}

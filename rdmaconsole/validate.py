@@ -98,13 +98,18 @@ def key(secret: Secret, what: str = "secret") -> Secret:
     return Secret(f"DHHC-1:{match[1]}:{match[2]}:")
 
 
+def in_range(options: object) -> None:
+    """Those of a connect's numbers that `options` has."""
+    for name, (least, most) in _RANGES.items():
+        value = getattr(options, name, None)
+        if value is not None and not least <= value <= most:
+            raise InputError(f"{name.replace('_', '-')} is {value}; it must be from {least} to {most}")
+
+
 def connect_options(options: ConnectOptions) -> ConnectOptions:
     if options.transport.lower() != "rdma":
         raise InputError(f"the transport {options.transport!r} is not supported: rdmaconsole connects over rdma")
-    for name, (least, most) in _RANGES.items():
-        value = getattr(options, name)
-        if value is not None and not least <= value <= most:
-            raise InputError(f"{name.replace('_', '-')} is {value}; it must be from {least} to {most}")
+    in_range(options)
     if options.ctrl_secret and not options.secret:
         raise InputError("a controller secret needs the host's secret as well")
     clean = replace(

@@ -1,6 +1,5 @@
 """What `check` does between its flags and the core, and how it prints."""
 
-import asyncio
 import sys
 from collections import Counter
 from typing import Any, NoReturn
@@ -10,14 +9,14 @@ from msgspec.structs import replace
 from rdmaconsole.check import checking as core
 from rdmaconsole.check.report import MATRIX, CheckReport
 from rdmaconsole.cli import output
+from rdmaconsole.cli.fleets import fleet_of, make_fleet
 from rdmaconsole.cli.formats import print_metrics, wants_metrics
 from rdmaconsole.cli.options import Options
-from rdmaconsole.cli.session import finish, fleet_of, make_fleet
+from rdmaconsole.cli.session import finish, within
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric.load import Fabric, load
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.finding import Finding
-from rdmaconsole.model.report import Note
 
 
 def _session(options: Options, file: str | None) -> tuple[Fleet, Fabric | None, list[str] | None]:
@@ -68,14 +67,7 @@ def _print(report: CheckReport, whole_matrix: bool) -> None:
 def check(options: Options, file: str | None, whole_matrix: bool, output_format: str, **how: Any) -> NoReturn:
     as_metrics = wants_metrics(options, output_format)
     fleet, fabric, only = _session(options, file)
-
-    async def session() -> CheckReport:
-        async with fleet:
-            report = await core.check(fleet, fabric, only=only, **how)
-            report.notes += [Note(host=None, message=warning) for warning in fleet.warnings]
-            return report
-
-    report = asyncio.run(session())
+    report = within(fleet, lambda _: core.check(fleet, fabric, only=only, **how))
     if as_metrics:
         from rdmaconsole.check.metrics import check_metrics
 

@@ -11,7 +11,6 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from rdmaconsole.cli import PipeClosed, output
-from rdmaconsole.cli.fleets import fleet_of as fleet_of
 from rdmaconsole.cli.fleets import make_fleet as make_fleet
 from rdmaconsole.cli.login_bar import hide_logins
 from rdmaconsole.cli.options import Options
@@ -20,6 +19,7 @@ from rdmaconsole.model.report import Note, Report
 from rdmaconsole.views import Columns
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Report[Any])
 Show = Columns | Callable[[Sequence[Any]], None]
 
 
@@ -67,13 +67,19 @@ def finish(options: Options, report: Report[Any], show: Show, empty: str | None 
     raise click.exceptions.Exit(report.exit_code)
 
 
-def run(
-    options: Options, work: Callable[[Fleet], Awaitable[Report[Any]]], show: Show, empty: str | None = None
-) -> NoReturn:
-    async def session() -> Report[Any]:
-        async with make_fleet(options) as fleet:
+def within(fleet: Fleet, work: Callable[[Fleet], Awaitable[R]]) -> R:
+    """One session, from the logins to leaving the hosts tidy."""
+
+    async def session() -> R:
+        async with fleet:
             report = await work(fleet)
             report.notes += [Note(host=None, message=warning) for warning in fleet.warnings]
             return report
 
-    finish(options, asyncio.run(session()), show, empty)
+    return asyncio.run(session())
+
+
+def run(
+    options: Options, work: Callable[[Fleet], Awaitable[Report[Any]]], show: Show, empty: str | None = None
+) -> NoReturn:
+    finish(options, within(make_fleet(options), work), show, empty)

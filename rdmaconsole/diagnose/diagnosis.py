@@ -90,7 +90,7 @@ async def walk_from(
     # Several walks share the target's snapshot, and each adds facts of its own to it.
     own_target = target and msgspec.structs.replace(target, facts=dict(target.facts))
     names = (snapshot.host, *([target.host] if target else []))
-    gatherer = Gatherer(options, snapshot, own_target, {name: Desk(host.fleet.hosts.get(name, host)) for name in names})
+    gatherer = Gatherer(options, snapshot, own_target, {name: Desk(host.fleet.host(name)) for name in names})
     gatherer.case.deadline, gatherer.case.plugins = deadline, host.fleet.plugins
     walk = Walk(gatherer.case, on_stage)
     with making_sense(*names):
@@ -118,7 +118,7 @@ async def diagnose(
     """
     options = options and validate.connect_options(options)
     names = list(fleet.hosts if initiators is None else initiators)
-    hosts = {name: fleet.hosts.get(name) or fleet.add(name) for name in (*names, target, like) if name}
+    hosts = {name: fleet.add(name) for name in (*names, target, like) if name}
     recorded = fleet.recording.header.hosts if fleet.recording else ()
     others = {} if target else {name: fleet.add(name) for name in (*fleet.hosts, *recorded)}
 

@@ -4,6 +4,7 @@ import lzma
 import zlib
 from importlib import import_module
 from io import BufferedReader
+from os import PathLike
 
 from rdmaconsole.collect.answers import require
 from rdmaconsole.errors import InputError
@@ -42,6 +43,15 @@ def explain_file(file: BufferedReader, name: str, registry: Registry) -> Report[
         return _report(None, explain_stream(import_module(packed).open(file) if packed else file, registry))
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def explain_log(path: str | PathLike[str], *, plugins: bool = True) -> Report[Finding]:
+    """Findings from a saved kernel log."""
+    try:
+        with open(path, "rb") as file:
+            return explain_file(file, str(path), Registry.load() if plugins else Registry())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 async def explain_hosts(fleet: Fleet) -> Report[Finding]:

@@ -25,7 +25,7 @@ def obstacles(planned: FabricPlan, force: bool) -> list[Problem]:
 
 
 def _other_end(host: Host, path: WantedPath) -> Host | None:
-    return host.fleet.add(path.target) if path.target else None
+    return host.fleet.host(path.target) if path.target else None
 
 
 async def _preflight(host: Host, paths: list[WantedPath]) -> list[str]:

@@ -72,10 +72,10 @@ class _InventoryFleet(Fleet):
         self._inventory = inventory
         super().__init__(hosts, access=inventory.access | (settings.pop("access", None) or {}), **settings)
 
-    def add(self, name: str) -> Host:
+    def host(self, name: str) -> Host:
         if name not in self.access and (access := self.access.get(self._inventory.entry_of(name))):
             self.access[name] = replace(access, user=name.rpartition("@")[0])
-        return super().add(name)
+        return super().host(name)
 
     @property
     def warnings(self) -> list[str]:

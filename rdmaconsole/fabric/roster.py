@@ -1,7 +1,6 @@
 """A fabric file's hosts and groups."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric import spec
@@ -112,10 +111,3 @@ class Roster:
         if not hosts:  # Which must not come to mean this machine.
             raise InputError(f"{', '.join(lists) or 'the file'} names no host")
         return list(dict.fromkeys(hosts))
-
-
-def read_roster(path: str | Path) -> Roster:
-    """The hosts and groups of what --inventory names."""
-    from rdmaconsole.fabric.inventory_file import read_inventory
-
-    return read_inventory(path)

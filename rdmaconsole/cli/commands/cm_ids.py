@@ -9,18 +9,13 @@ from rdmaconsole.cli.options import Options, fleet_options
 @fleet_options
 def cm_ids(options: Options) -> None:
     """Connection manager ids and their owners, each listener with the connections that it accepted."""
-    from rdmaconsole import inventory, views
+    from rdmaconsole import views
     from rdmaconsole.cli import output
     from rdmaconsole.cli.session import run
     from rdmaconsole.cm import family
-    from rdmaconsole.fleet import Fleet
-    from rdmaconsole.model.report import Report
+    from rdmaconsole.operations import watching
 
-    async def work(fleet: Fleet) -> Report[family.Relative]:
-        report = await inventory.cm_ids(fleet)
-        return Report(family.relatives(report.results), report.errors, report.notes)
-
-    run(options, work, lambda found: output.print_table(family.tree(found), views.CM_IDS), "No cm_ids.")
+    run(options, watching.cm_ids, lambda found: output.print_table(family.tree(found), views.CM_IDS), "No cm_ids.")
 
 
 COMMANDS = [cm_ids]

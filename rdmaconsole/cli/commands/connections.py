@@ -1,6 +1,5 @@
 """The initiator's commands."""
 
-from functools import partial
 from typing import Any
 
 import click
@@ -31,15 +30,13 @@ def attempt_options(command: Command) -> Command:
 @connect_flags
 @attempt_options
 @persist_option
-def connect(options: Options, flags: ConnectFlags, persist: bool, **how: Any) -> None:
+def connect(options: Options, flags: ConnectFlags, **how: Any) -> None:
     """Connect to a subsystem. Connecting twice is no error."""
     from rdmaconsole import views
     from rdmaconsole.cli.connecting import reach_out
-    from rdmaconsole.cli.session import run
-    from rdmaconsole.persist import changes
+    from rdmaconsole.operations import connections
 
-    wanted, plan = flags.options("nqn"), partial(changes.plan_connect, persist=persist)
-    run(options, lambda f: reach_out(f, options, wanted, plan, changes.connect, **how), views.CONNECTIONS)
+    reach_out(options, connections.connect, flags.options("nqn"), views.CONNECTIONS, **how)
 
 
 @click.command()
@@ -49,12 +46,10 @@ def connect(options: Options, flags: ConnectFlags, persist: bool, **how: Any) ->
 def discover(options: Options, flags: ConnectFlags, **how: Any) -> None:
     """List what a target offers this host."""
     from rdmaconsole import views
-    from rdmaconsole.change import connect as core
     from rdmaconsole.cli.connecting import reach_out
-    from rdmaconsole.cli.session import run
+    from rdmaconsole.operations import connections
 
-    wanted = flags.options()
-    run(options, lambda f: reach_out(f, options, wanted, core.plan_discover, core.discover, **how), views.DISCOVERY)
+    reach_out(options, connections.discover, flags.options(), views.DISCOVERY, **how)
 
 
 @click.command()
@@ -66,31 +61,14 @@ def discover(options: Options, flags: ConnectFlags, **how: Any) -> None:
 @click.option("-t", "--transport", type=click.Choice(["rdma"], False), expose_value=False, help="The default.")
 @click.option("--force", is_flag=True, help="Also take away the last path to a disk that is in use.")
 @persist_option
-def disconnect(
-    options: Options,
-    nqn: str | None,
-    controller: str | None,
-    traddr: str | None,
-    trsvcid: str | None,
-    force: bool,
-    persist: bool,
-) -> None:
+def disconnect(options: Options, **how: Any) -> None:
     """Disconnect from a subsystem. Asks first."""
-    from rdmaconsole import validate, views
-    from rdmaconsole.cli import connecting
+    from rdmaconsole import views
+    from rdmaconsole.cli.changes import Terminal
     from rdmaconsole.cli.session import run
+    from rdmaconsole.operations import connections
 
-    if not (nqn or controller):
-        raise click.UsageError("Name the subsystem with -n, or one controller with --controller.")
-    which = {
-        "nqn": None if nqn is None else validate.nqn(nqn),
-        "controller": None if controller is None else controller.removeprefix("/dev/"),
-        "traddr": None if traddr is None else validate.address(traddr),
-        "trsvcid": None if trsvcid is None else validate.service(trsvcid),
-    }
-    run(
-        options, lambda fleet: connecting.disconnect(fleet, options, force, persist=persist, **which), views.CONNECTIONS
-    )
+    run(options, lambda fleet: connections.disconnect(fleet, operator=Terminal(options), **how), views.CONNECTIONS)
 
 
 @click.command("connect-all")
@@ -98,16 +76,13 @@ def disconnect(
 @connect_flags
 @attempt_options
 @persist_option
-def connect_all(options: Options, flags: ConnectFlags, persist: bool, **how: Any) -> None:
+def connect_all(options: Options, flags: ConnectFlags, **how: Any) -> None:
     """Connect to all that a target and its referrals offer. It fails if any path does."""
     from rdmaconsole import views
     from rdmaconsole.cli.connecting import reach_out
-    from rdmaconsole.cli.session import run
-    from rdmaconsole.persist import changes
+    from rdmaconsole.operations import connections
 
-    wanted, plan = flags.options(), partial(changes.plan_connect_all, persist=persist)
-    follow = partial(changes.connect_all, timeout=how["timeout"])
-    run(options, lambda f: reach_out(f, options, wanted, plan, follow, **how), views.CONNECTIONS)
+    reach_out(options, connections.connect_all, flags.options(), views.CONNECTIONS, **how)
 
 
 @click.command()
@@ -136,33 +111,12 @@ _SECONDS = click.IntRange(-1, 2**31 - 1)
 @click.option("--iopolicy", type=click.Choice(["numa", "round-robin", "queue-depth"], False), help="For all its paths.")
 @persist_option
 @dry_run_option
-def tune(
-    options: Options,
-    nqn: str | None,
-    controller: str | None,
-    iopolicy: str | None,
-    persist: bool,
-    dry_run: bool,
-    **timeouts: int | None,
-) -> None:
+def tune(options: Options, **how: Any) -> None:
     """Change a live connection's timeouts or I/O policy. I/O goes on."""
-    from rdmaconsole import validate
-    from rdmaconsole.change.tuning import Timeouts
-    from rdmaconsole.cli.changes import change_each
-    from rdmaconsole.persist.changes import plan_tune
+    from rdmaconsole.cli.changes import change
+    from rdmaconsole.operations import connections
 
-    if not (nqn or controller):
-        raise click.UsageError("Name the subsystem with -n, or one controller with --controller.")
-    wanted = Timeouts(**timeouts)
-    if wanted == Timeouts() and not iopolicy:
-        raise click.UsageError("Give something to change: -l, -c, --fast-io-fail-tmo or --iopolicy.")
-    which = {"nqn": nqn and validate.nqn(nqn), "controller": controller and controller.removeprefix("/dev/")}
-    change_each(
-        options,
-        lambda host: plan_tune(host, wanted, iopolicy=iopolicy, persist=persist, **which),
-        force=False,
-        dry_run=dry_run,
-    )
+    change(options, connections.tune, **how)
 
 
 COMMANDS = [

@@ -1,6 +1,6 @@
 """The `diagnose` command."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -28,19 +28,17 @@ def diagnose(
     flags: ConnectFlags,
     target: str | None,
     controller: str | None,
-    discover: bool,
     like: str | None,
-    probe_timeout: float,
     record: str | None,
+    **how: Any,
 ) -> None:
     """Why this connect fails, or would. It changes nothing."""
     from pathlib import Path
 
     from rdmaconsole import diagnose as core
-    from rdmaconsole.change.ask_target import ask_target
-    from rdmaconsole.change.execute import require_changes
     from rdmaconsole.cli.diagnosis import print_diagnoses
     from rdmaconsole.cli.session import run
+    from rdmaconsole.operations import diagnosing
     from rdmaconsole.transport.recording import Recorder
 
     if controller and flags.given:
@@ -50,19 +48,9 @@ def diagnose(
 
     async def work(fleet: "Fleet") -> "DiagnosisReport":
         nonlocal report
-        if discover:
-            require_changes(fleet)
         if record:
             fleet.recorder = Recorder(Path(record), list(dict.fromkeys([*fleet.hosts, *filter(None, (target, like))])))
-        report = await core.diagnose(
-            fleet,
-            wanted,
-            controller=controller,
-            target=target,
-            like=like,
-            deadline=probe_timeout,
-            ask_target=ask_target if discover else None,
-        )
+        report = await diagnosing.diagnose(fleet, wanted, controller=controller, target=target, like=like, **how)
         return report
 
     run(options, work, lambda _findings: print_diagnoses(report.diagnoses))

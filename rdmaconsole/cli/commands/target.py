@@ -1,7 +1,7 @@
 """The `target` commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -9,10 +9,6 @@ from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import KEY_FILE, read_key
 from rdmaconsole.cli.options import Options, dry_run_option, fleet_options, force_option
 from rdmaconsole.cli.persist_flag import persist_option
-
-if TYPE_CHECKING:
-    from rdmaconsole.fleet import Host
-    from rdmaconsole.model.plan import Plan
 
 target = click.Group("target", help="Show and change nvmet targets.")
 target.add_command(listing("show", "exports", "Subsystems, with their ports, disks and hosts.", "No subsystems."))
@@ -35,27 +31,13 @@ _nqn_option = click.option("-n", "--nqn", required=True, metavar="NQN", help="Th
 @force_option
 @dry_run_option
 @fleet_options
-def create(
-    options: Options,
-    secret_file: Path | None,
-    ctrl_secret_file: Path | None,
-    persist: bool,
-    force: bool,
-    dry_run: bool,
-    **given: Any,
-) -> None:
+def create(options: Options, secret_file: Path | None, ctrl_secret_file: Path | None, **how: Any) -> None:
     """Export a disk or a file. It adds to what is there, and reuses a port that matches."""
-    from rdmaconsole.change import exports
-    from rdmaconsole.cli.changes import change_each
-    from rdmaconsole.persist.changes import plan_create
+    from rdmaconsole.cli.changes import change
+    from rdmaconsole.operations import targets
 
     secret, ctrl_secret = (read_key(path) if path else None for path in (secret_file, ctrl_secret_file))
-    request = exports.clean(exports.ExportRequest(secret=secret, ctrl_secret=ctrl_secret, **given))
-
-    async def plan(host: "Host") -> "Plan":
-        return await plan_create(host, request, force=force, persist=persist)
-
-    change_each(options, plan, force=force, dry_run=dry_run)
+    change(options, targets.target_create, secret=secret, ctrl_secret=ctrl_secret, **how)
 
 
 @target.command()
@@ -64,19 +46,15 @@ def create(
 @force_option
 @dry_run_option
 @fleet_options
-def delete(options: Options, nqn: str, persist: bool, force: bool, dry_run: bool) -> None:
+def delete(options: Options, **how: Any) -> None:
     """Delete a subsystem, and the ports and host entries that only it used. Its data stays.
 
     Name the initiators in -H too, and their connections are ruled out or named.
     """
-    from rdmaconsole import validate
-    from rdmaconsole.cli.changes import change_each
-    from rdmaconsole.persist.changes import plan_delete
+    from rdmaconsole.cli.changes import change
+    from rdmaconsole.operations import targets
 
-    nqn = validate.nqn(nqn)
-    change_each(
-        options, lambda host: plan_delete(host, nqn, persist=persist), f"Delete {nqn}?", force=force, dry_run=dry_run
-    )
+    change(options, targets.target_delete, **how)
 
 
 @target.command()

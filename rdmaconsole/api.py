@@ -1,0 +1,63 @@
+"""What the commands do, as functions of a Fleet. Each gives a Report, whose results are those of `--json`."""
+
+from rdmaconsole.change.keys import generate as keygen
+from rdmaconsole.change.multipath import multipath
+from rdmaconsole.explain.sources import explain_hosts as explain
+from rdmaconsole.explain.sources import explain_log
+from rdmaconsole.fabric.export import export_fabric as export
+from rdmaconsole.fabric.inventory_file import read_inventory
+from rdmaconsole.inventory import connections, counters, devices, gids, hosts, plugins, ports
+from rdmaconsole.inventory import exports as target_show
+from rdmaconsole.model.event import Extras
+from rdmaconsole.model.initiator import ConnectOptions
+from rdmaconsole.model.secret import Secret
+from rdmaconsole.operations.checking import check
+from rdmaconsole.operations.connections import connect, connect_all, disconnect, discover, tune
+from rdmaconsole.operations.diagnosing import diagnose
+from rdmaconsole.operations.fabrics import apply, plan, target_export
+from rdmaconsole.operations.maintenance import target_drain, target_resize, target_resume
+from rdmaconsole.operations.operator import Operator
+from rdmaconsole.operations.targets import target_create, target_delete
+from rdmaconsole.operations.watching import cm_ids, events
+from rdmaconsole.record import record
+from rdmaconsole.transport.access import Access
+
+__all__ = [
+    "Access",
+    "ConnectOptions",
+    "Extras",
+    "Operator",
+    "Secret",
+    "apply",
+    "check",
+    "cm_ids",
+    "connect",
+    "connect_all",
+    "connections",
+    "counters",
+    "devices",
+    "diagnose",
+    "disconnect",
+    "discover",
+    "events",
+    "explain",
+    "explain_log",
+    "export",
+    "gids",
+    "hosts",
+    "keygen",
+    "multipath",
+    "plan",
+    "plugins",
+    "ports",
+    "read_inventory",
+    "record",
+    "target_create",
+    "target_delete",
+    "target_drain",
+    "target_export",
+    "target_resize",
+    "target_resume",
+    "target_show",
+    "tune",
+]

@@ -1,0 +1,35 @@
+"""Why a connect fails."""
+
+from rdmaconsole import diagnose as core
+from rdmaconsole.change.ask_target import ask_target
+from rdmaconsole.change.execute import require_changes
+from rdmaconsole.diagnose.probes import DEADLINE
+from rdmaconsole.errors import InputError
+from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.initiator import ConnectOptions
+
+
+async def diagnose(
+    fleet: Fleet,
+    options: ConnectOptions | None = None,
+    *,
+    controller: str | None = None,
+    target: str | None = None,
+    like: str | None = None,
+    discover: bool = False,
+    probe_timeout: float = DEADLINE,
+) -> core.DiagnosisReport:
+    """Why the connect with these options, or that of `controller`, fails or would."""
+    if (options is None) == (controller is None):
+        raise InputError("give either the options of a connect or a controller")
+    if discover:
+        require_changes(fleet)
+    return await core.diagnose(
+        fleet.only(fleet.hosts),
+        options,
+        controller=controller,
+        target=target,
+        like=like,
+        deadline=probe_timeout,
+        ask_target=ask_target if discover else None,
+    )

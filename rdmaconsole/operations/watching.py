@@ -1,0 +1,29 @@
+"""The connection manager's ids and events."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from rdmaconsole import inventory
+from rdmaconsole.cm import family
+from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.event import Event, Extras
+from rdmaconsole.model.report import Report
+
+
+async def cm_ids(fleet: Fleet) -> Report[family.Relative]:
+    """The ids with their owners, and for each the listener that accepted it."""
+    report = await inventory.cm_ids(fleet)
+    return Report(family.relatives(report.results), report.errors, report.notes)
+
+
+async def events(
+    fleet: Fleet, *, duration: float | None = None, stop: asyncio.Event | None = None, extras: Extras | None = None
+) -> AsyncGenerator[Event]:
+    """`ready`, then every host's events in order, until `duration` seconds have passed or `stop` is set."""
+    from rdmaconsole.cm.stream import Stream, until_ended  # Slow to import, and cm_ids does without.
+
+    async with aclosing(until_ended(Stream(fleet, extras, fleet.hosts.values()), stop, duration)) as batches:
+        async for batch in batches:
+            for event in batch:
+                yield event
