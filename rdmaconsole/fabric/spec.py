@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from rdmaconsole.model.initiator import IoPolicy
+
 VERSION = 1
 
 Names = Annotated[str | list[str], Meta(description="Hosts, ranges such as node[01-64], and groups.")]
@@ -15,7 +17,6 @@ Id16 = Annotated[int, Meta(ge=0, le=65535)]
 ControllerId = Annotated[int, Meta(ge=1, le=65519)]
 AnaGroup = Annotated[int, Meta(ge=1, le=128)]
 AnaState = Literal["optimized", "non-optimized", "inaccessible", "persistent-loss", "change"]
-IoPolicy = Literal["numa", "round-robin", "queue-depth"]
 Count = Annotated[int, Meta(ge=1)]
 Timeout = Annotated[int, Meta(ge=-1, description="Seconds; -1 turns it off.")]
 

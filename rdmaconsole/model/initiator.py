@@ -1,5 +1,7 @@
 """The initiator's side: what to connect to, and what is connected."""
 
+from typing import Literal
+
 from rdmaconsole.model.address import endpoint, same_address
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.secret import Secret
@@ -7,6 +9,7 @@ from rdmaconsole.model.target import USABLE_ANA_STATES
 
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 DEFAULT_TRSVCID = "4420"
+IoPolicy = Literal["numa", "round-robin", "queue-depth"]
 
 
 class ConnectOptions(Record, frozen=True, kw_only=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack, get_args
 
 from rdmaconsole import validate
 from rdmaconsole.change import connect as core
@@ -11,7 +11,7 @@ from rdmaconsole.change.identity import IdentityMissing
 from rdmaconsole.change.tuning import Timeouts
 from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Fleet, Host
-from rdmaconsole.model.initiator import Connection, ConnectOptions, DiscoveryEntry
+from rdmaconsole.model.initiator import Connection, ConnectOptions, DiscoveryEntry, IoPolicy
 from rdmaconsole.model.plan import Plan, Step
 from rdmaconsole.model.report import Report
 from rdmaconsole.operations.each_host import change_each
@@ -19,6 +19,7 @@ from rdmaconsole.operations.operator import SCRIPT, Operator, approve
 from rdmaconsole.persist import changes
 
 T = TypeVar("T")
+IO_POLICIES = get_args(IoPolicy)
 
 
 class Attempt(TypedDict, total=False):
@@ -152,6 +153,8 @@ async def tune(
     if wanted == Timeouts() and not iopolicy:
         raise InputError("give something to change: -l, -c, --fast-io-fail-tmo or --iopolicy")
     validate.in_range(wanted)
+    if iopolicy not in (None, *IO_POLICIES):
+        raise InputError(f"the I/O policy is one of {', '.join(IO_POLICIES)}, not {iopolicy!r}")
     return await change_each(
         fleet,
         lambda host: changes.plan_tune(host, wanted, iopolicy=iopolicy, persist=persist, **which),

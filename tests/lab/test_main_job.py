@@ -1,11 +1,15 @@
 """The whole job from a script and an installed copy: export, connect, write, watch, and leave nothing behind."""
 
 import json
+import re
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from tests.lab.harness import HOST_NQNS, HOSTS, IWARP, NQN, ROCE, Lab
+from tests.support.installs import ROOT
 
 LEFTOVERS = """
 find /sys/kernel/config/nvmet /sys/kernel/tracing/instances -mindepth 2 -maxdepth 3 -type d 2>/dev/null | sort
@@ -47,3 +51,13 @@ def test_the_main_job(installed, host, address, kind):
     lab.json("disconnect", "-H", host, "-n", NQN, "--yes")
     lab.json("target", "delete", "-H", "target", "-n", NQN, "--yes")
     assert lab.on_all(dict.fromkeys(HOSTS, LEFTOVERS)) == before
+
+
+def test_the_manual_s_python_example(lab):
+    lab.sh("target", "truncate -s 64M /var/disk.img")
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    done = subprocess.run([sys.executable, "-c", example, lab.ssh_config], capture_output=True, text=True, timeout=180)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.match(r"live /dev/nvme\d+n1\n", done.stdout) and "warning single-path" in done.stdout
+    left = lab.on_all({"host1": "ls /sys/class/nvme", "target": "ls $NVMET/subsystems"})
+    assert left == {"host1": "", "target": ""}
