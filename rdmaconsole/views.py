@@ -1,6 +1,6 @@
 """The columns of each table, shared by the commands and the screens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -25,6 +25,11 @@ def size(count: int | None) -> str:
         return "?"
     power = min(max(count.bit_length() - 1, 0) // 10, 5)
     return f"{count / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+def some(names: Sequence[str], limit: int = 6) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more if names else "none"
 
 
 def columns(*fields: str, **computed: Callable[[Any], object] | str) -> Columns:

@@ -28,11 +28,6 @@ def opening_namespaces(current: Target, desired: Target) -> dict[tuple[str, int]
     return {key: new for key, new in desired.namespaces.items() if new.enabled and exported.get(key, "") != new.device}
 
 
-def rdma_addresses(snapshot: Snapshot) -> list[str]:
-    found = (address.ip for port in snapshot.ports for netdev in port.netdevs for address in netdev.addresses)
-    return list(dict.fromkeys(found))
-
-
 def address_problem(snapshot: Snapshot, address: str, trtype: str = "rdma") -> str | None:
     ip = parse_ip(address)
     if trtype == "rdma" and not snapshot.system.rdma_devices:
@@ -41,12 +36,12 @@ def address_problem(snapshot: Snapshot, address: str, trtype: str = "rdma") -> s
         return f"{address!r} is not an IP address"
     if is_wildcard(address) or ip.is_loopback or not snapshot.has("devices"):
         return None
-    others = rdma_addresses(snapshot)
+    others = dict.fromkeys(own.ip for *_, own in snapshot.rdma_addresses())
     choices = f"; its RDMA addresses are {', '.join(others)}" if others else "; no RDMA interface has an address"
     netdev = snapshot.holder_of(address)
     if netdev is None:
         return f"{address} is not an address of this host{choices}"
-    if trtype == "rdma" and not any(parse_ip(other) == ip for other in others):
+    if trtype == "rdma" and not snapshot.ports_under(netdev.name):
         return f"{address} is on {netdev.name}, which has no RDMA device{choices}"
     if ip.version == 6 and ip.is_link_local and "%" not in address:
         return f"{address} is link-local, so it needs its interface: {address}%{netdev.name}"

@@ -8,14 +8,14 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from rdmaconsole.change.file_steps import HostFile, replace_file
+from rdmaconsole.change.file_steps import replace_file
 from rdmaconsole.collect import drains as collect
 from rdmaconsole.collect.answers import Gap
 from rdmaconsole.collect.drains import QUERIES, drains_of, live_port, remarks, why_unknown
+from rdmaconsole.collect.host_files import HostFile
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.drain import NOTE_FOLDER, NOTE_PATH, NOTE_VERSION, Drain
-from rdmaconsole.model.plan import Expectation, Operation, Plan, Step
-from rdmaconsole.model.secret import Secret
+from rdmaconsole.model.plan import Expectation, Operation, Step
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import Target, TargetPort
 
@@ -30,15 +30,6 @@ def undrained(target: Target, drains: Iterable[Drain]) -> Target:
             back = drain.restored(port)
             ports[port.id] = replace(back, subsystems=tuple(nqn for nqn in back.subsystems if nqn in target.subsystems))
     return replace(target, ports=ports)
-
-
-def drains_after(snapshot: Snapshot, plan: Plan) -> list[Drain]:
-    """The drains once a plan has run, which may note more for their ports."""
-    for operation in reversed(plan.operations):
-        match operation.do:
-            case ("replace_file", path, Secret() as content, *_) if path == NOTE_PATH:
-                return [drain for drain in collect.parse(content.reveal().encode("latin-1")) if not drain.resumed]
-    return drains_of(snapshot)
 
 
 def _without_nulls(node: object) -> object:

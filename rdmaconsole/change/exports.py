@@ -11,7 +11,6 @@ from rdmaconsole.change import checks, wishes
 from rdmaconsole.change.target import draft, guard_for, read_storage, read_target, refuse
 from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Host
-from rdmaconsole.model.address import parse_ip
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.initiator import DEFAULT_TRSVCID
 from rdmaconsole.model.plan import Plan
@@ -129,7 +128,7 @@ async def choices(host: Host) -> Choices:
         for device in storage.devices.values()
         if not (checks.device_problem(storage, device.path) or exported.problem(device.path))
     )
-    addresses = (ip for ip in checks.rdma_addresses(snapshot) if not getattr(parse_ip(ip), "is_link_local", False))
+    addresses = dict.fromkeys(own.ip for *_, own in snapshot.rdma_addresses())
     return Choices(addresses=tuple(addresses), disks=tuple(free), snapshot=snapshot, storage=storage)
 
 

@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 
 from rdmaconsole.change.layout import Attrs, Kind, Value
+from rdmaconsole.model.initiator import DISCOVERY_NQN
 from rdmaconsole.model.secret import Secret
 
 
@@ -53,7 +54,7 @@ DEFAULTS = {
     "addr_treq": "not specified",
     "dhchap_hash": "hmac(sha256)",
     "dhchap_dhgroup": "null",
-    "discovery_nqn": "nqn.2014-08.org.nvmexpress.discovery",
+    "discovery_nqn": DISCOVERY_NQN,
 }
 
 _TEXT = ("attr_serial", "attr_model", "attr_firmware", "device_path", "addr_traddr")

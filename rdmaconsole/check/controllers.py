@@ -4,12 +4,12 @@ import re
 
 from rdmaconsole.check.causes import finding
 from rdmaconsole.diagnose import history
-from rdmaconsole.diagnose.access import some
 from rdmaconsole.diagnose.case import Case
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import NVMET
+from rdmaconsole.views import some
 
 _ATTEMPT = re.compile(r"Failed reconnect attempt (\d{1,10})")
 

@@ -6,11 +6,11 @@ from fnmatch import fnmatchcase
 
 from rdmaconsole import plugin_hooks
 from rdmaconsole.check.causes import finding, not_checked
-from rdmaconsole.diagnose.access import some
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.rdma import Counter
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.plugin_registry import Registry
+from rdmaconsole.views import some
 
 # InfiniBand's PortCounters, with the width in bits at which each stops (drivers/infiniband/core/sysfs.c).
 PORT_ERRORS = {

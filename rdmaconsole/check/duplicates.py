@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from rdmaconsole.check.causes import finding, not_checked
 from rdmaconsole.check.expected import has_io_queues
 from rdmaconsole.collect.answers import NEEDS_ROOT
-from rdmaconsole.diagnose.access import some
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import NVMET, Subsystem
+from rdmaconsole.views import some
 
 _IDENTITIES = {"hostnqn": ("duplicate-host-nqn", "NQN"), "hostid": ("duplicate-host-id", "id")}
 _SHOWN = 8

@@ -61,10 +61,9 @@ def _addresses(port: TargetPort, target: Snapshot, initiator: Snapshot) -> list[
         return []  # A link-local address needs the initiator's interface, which nothing here names.
     if not is_wildcard(port.traddr):
         return [port.traddr]
-    own = [address for rdma in initiator.ports for netdev in rdma.netdevs for address in netdev.addresses]
-    held = (parse_ip(address.ip) for rdma in target.ports for netdev in rdma.netdevs for address in netdev.addresses)
-    fitting = (one for one in held if one and one.version == ip.version and not one.is_link_local)
-    return list(dict.fromkeys(str(one) for one in fitting if any(address.covers(one) for address in own)))
+    own = [address for *_, address in initiator.rdma_addresses()]
+    held = (parse_ip(address.ip) for *_, address in target.rdma_addresses() if address.version == ip.version)
+    return list(dict.fromkeys(str(one) for one in held if one and any(address.covers(one) for address in own)))
 
 
 class _Finder:

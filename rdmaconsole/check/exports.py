@@ -9,14 +9,13 @@ from rdmaconsole.check.causes import finding, not_checked
 from rdmaconsole.collect import storage
 from rdmaconsole.collect.answers import NEEDS_ROOT
 from rdmaconsole.collect.snapshot import MALFORMED
-from rdmaconsole.diagnose.access import some
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.storage import Storage
 from rdmaconsole.model.target import NVMET
-from rdmaconsole.views import size
+from rdmaconsole.views import size, some
 
 # nvmet rounds a file down to whole blocks, of at most this size.
 _BLOCK = 4096

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from rdmaconsole.check.causes import finding, not_checked
 from rdmaconsole.check.expected import has_io_queues
 from rdmaconsole.collect.check_facts import HOLDERS
-from rdmaconsole.diagnose.access import some
 from rdmaconsole.diagnose.case import Case, End
 from rdmaconsole.model.adapter import command
 from rdmaconsole.model.address import parse_ip
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection, Disk
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.views import some
 
 Paths = list[tuple[Connection, Disk]]
 """The ways to one namespace."""

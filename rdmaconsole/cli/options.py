@@ -1,7 +1,7 @@
 """The options that every command takes, before or after its name."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import reduce, wraps
 from types import SimpleNamespace
 from typing import Any
 
@@ -65,6 +65,11 @@ _OPTIONS = (
 )
 
 
+def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator, listed in this order."""
+    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
 def fleet_options(command: Command) -> Command:
     """Add the common options, and pass them as the first argument."""
 
@@ -79,10 +84,14 @@ def fleet_options(command: Command) -> Command:
         context.obj = Options(**given)
         return command(context.obj, **arguments)
 
-    for option in reversed(_OPTIONS):
-        with_options = option(with_options)
-    return with_options
+    return stacked(*_OPTIONS)(with_options)
 
 
 force_option = click.option("--force", is_flag=True, help="Go on although live use would be disturbed.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show the steps and change nothing.")
+persist_option = click.option(
+    "--persist", is_flag=True, help="Change the boot files too, so that it survives a reboot."
+)
+transport_option = click.option(
+    "-t", "--transport", type=click.Choice(["rdma"], case_sensitive=False), expose_value=False, help="The default."
+)

@@ -9,7 +9,8 @@ from rdmaconsole.cm.rows import MESSAGE, MORE, NAME, NOBODY, SUBJECT, Row
 from rdmaconsole.cm.tracepoints import Handler, Thread
 from rdmaconsole.collect import trace
 from rdmaconsole.collect.cm_ids import PORT_SPACES
-from rdmaconsole.model.event import DISCOVERY_NQN, PROBE_COMMAND
+from rdmaconsole.model.event import PROBE_COMMAND
+from rdmaconsole.model.initiator import DISCOVERY_NQN
 from rdmaconsole.model.statuses import nvme_status_words
 
 _LAST_POINTER = -4096 % (1 << 64)  # Above it, a pointer is an errno.

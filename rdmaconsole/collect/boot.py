@@ -1,6 +1,7 @@
 """The facts that say what a host will do at its next boot."""
 
-from rdmaconsole.model.facts import Query, tree_query
+from rdmaconsole.collect.host_files import files_query
+from rdmaconsole.model.facts import tree_query
 
 TARGET_CONFIG = "/etc/nvmet/config.json"
 DISCOVERY_CONF = "/etc/nvme/discovery.conf"
@@ -13,11 +14,7 @@ UNIT_FOLDERS = tuple(f"{prefix}/systemd/system" for prefix in ("etc", "usr/local
 RULE_FOLDERS = {"etc/udev/rules.d": "*.rules", "usr/lib/udev/rules.d": "*nvm*.rules", "lib/udev/rules.d": "*nvm*.rules"}
 
 FILES, SETUP = "boot_files", "boot_setup"
-FILES_QUERY = Query(
-    FILES,
-    "saved_files.read",
-    {"paths": (TARGET_CONFIG, DISCOVERY_CONF, NVME_CONFIG, TARGET_MODULES, INITIATOR_MODULES)},
-)
+FILES_QUERY = files_query(FILES, TARGET_CONFIG, DISCOVERY_CONF, NVME_CONFIG, TARGET_MODULES, INITIATOR_MODULES)
 _UNITS = (
     f"{folder}/{pattern.format(unit)}"
     for folder in UNIT_FOLDERS

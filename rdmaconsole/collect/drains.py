@@ -5,16 +5,16 @@ import time
 import msgspec
 
 from rdmaconsole import validate
-from rdmaconsole.collect.answers import Gap, value_of
+from rdmaconsole.collect.answers import Gap
+from rdmaconsole.collect.host_files import file_of, files_query
 from rdmaconsole.errors import InputError
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.drain import NOTE_LIMIT, NOTE_PATH, NOTE_VERSION, Drain
-from rdmaconsole.model.facts import Query
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import ANA_STATES, Target, TargetPort
 
 FACT = "drain_note"
-QUERIES = (Query(FACT, "saved_files.read", {"paths": [NOTE_PATH]}),)
+QUERIES = (files_query(FACT, NOTE_PATH),)
 _MOST_ANA_GROUPS = 128
 _LATEST = 1 << 35
 
@@ -26,11 +26,6 @@ class NoteFile(Record, frozen=True):
 
 class _Version(msgspec.Struct):
     version: int
-
-
-class _File(msgspec.Struct):
-    content: str = ""
-    error: str | None = None
 
 
 def _is_name(text: str) -> bool:
@@ -77,15 +72,10 @@ def parse(data: bytes) -> tuple[Drain, ...]:
 
 def content(snapshot: Snapshot) -> bytes | None:
     """None where there is no note. Raises Gap where that is not known."""
-    if FACT not in snapshot.facts:
-        raise Gap("it was not read")
-    try:
-        file = msgspec.convert(value_of(snapshot.facts, FACT), dict[str, _File | None])[NOTE_PATH]
-        if file and file.error:
-            raise Gap(file.error)
-        return file.content.encode("latin-1") if file else None
-    except (msgspec.MsgspecError, LookupError, UnicodeError):
-        raise Gap("the host's answer makes no sense") from None
+    file = file_of(snapshot.facts, FACT, NOTE_PATH)
+    if file.problem:
+        raise Gap(file.problem)
+    return file.data
 
 
 def entries(snapshot: Snapshot) -> tuple[Drain, ...]:

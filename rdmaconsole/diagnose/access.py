@@ -9,13 +9,9 @@ from rdmaconsole.model.address import endpoint, is_wildcard, same_address
 from rdmaconsole.model.finding import Certainty, Evidence, Finding
 from rdmaconsole.model.initiator import DiscoveryEntry
 from rdmaconsole.model.target import NVMET, Subsystem
+from rdmaconsole.views import some
 
 _PAIRS_IDENTITY_SINCE = (6, 5)
-
-
-def some(names: list[str], limit: int = 6) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more if names else "none"
 
 
 def _unknown(case: Case, known: list[str], evidence: Evidence, certainty: Certainty) -> Finding:

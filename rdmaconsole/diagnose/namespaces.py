@@ -6,8 +6,6 @@ from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.target import NVMET, USABLE_ANA_STATES, Namespace, Subsystem, TargetPort
 
-_USABLE = (None, *USABLE_ANA_STATES)
-
 
 def _none_enabled(case: Case, there: End, subsystem: Subsystem) -> Finding:
     folder = f"{NVMET}/subsystems/{subsystem.nqn}/namespaces"
@@ -27,7 +25,7 @@ def _none_enabled(case: Case, there: End, subsystem: Subsystem) -> Finding:
 def _inaccessible(case: Case, evidence: list[Evidence], fix: list[str], *, all_of_them: bool) -> Finding:
     """A standby path is normal beside one that works."""
     others = (c for c in case.initiator.snapshot.connections if c.nqn == case.options.nqn and c.state == "live")
-    spare = any(disk.ana_state in _USABLE for connection in others for disk in connection.namespaces)
+    spare = any(disk.ana_state in USABLE_ANA_STATES for connection in others for disk in connection.namespaces)
     which = "the disk" if all_of_them else "some namespaces"
     return case.finding(
         "ana-inaccessible",
@@ -42,7 +40,7 @@ def _ana(case: Case, there: End, port: TargetPort, enabled: list[Namespace]) -> 
     groups = {int(text) if (text := ns.attrs.get("ana_grpid", "1")).isdecimal() else 1 for ns in enabled}
     # A group that the port has no folder for is inaccessible there.
     states = {group: port.ana_groups.get(group, "inaccessible") for group in sorted(groups)} if port.ana_groups else {}
-    closed = {group: state for group, state in states.items() if state not in _USABLE}
+    closed = {group: state for group, state in states.items() if state not in USABLE_ANA_STATES}
     if not closed:
         return None
     evidence, fix = [], ["Connect by another port. Or, unless this one is drained or on standby, open it:"]
@@ -85,7 +83,7 @@ def _connected(case: Case, connection: Connection) -> Verdict:
         summary = f"{connection.controller} is connected, and the target shows it no namespace"
         fix = f"On the target, map a namespace to this host NQN: {case.options.hostnqn}"
         return failed(case.finding("no-namespace", summary, [here.says("it has no disk", source)], fix))
-    if all(disk.ana_state not in _USABLE for disk in connection.namespaces):
+    if all(disk.ana_state not in USABLE_ANA_STATES for disk in connection.namespaces):
         evidence = [here.says(f"{disk.device} is {disk.ana_state}", source) for disk in connection.namespaces[:6]]
         return _judge(_inaccessible(case, evidence, ["Connect by another port of the target too."], all_of_them=True))
     return passed(", ".join(disk.device for disk in connection.namespaces[:6]))

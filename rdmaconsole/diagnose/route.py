@@ -10,15 +10,8 @@ from rdmaconsole.model.net import Address, Netdev
 
 
 def rdma_addresses(end: End, version: int) -> list[tuple[Netdev, Address]]:
-    return [
-        (netdev, address)
-        for netdev in end.snapshot.netdevs
-        for address in netdev.addresses
-        if end.snapshot.ports_under(netdev.name)
-        and (ip := parse_ip(address.ip))
-        and ip.version == version
-        and not ip.is_link_local
-    ]
+    own = end.snapshot.rdma_addresses()
+    return list(dict.fromkeys((netdev, address) for _, netdev, address in own if address.version == version))
 
 
 def address_evidence(end: End, version: int) -> Evidence:

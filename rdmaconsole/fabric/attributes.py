@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rdmaconsole import validate
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric.document import suggestion
-from rdmaconsole.model.target import Subsystem, TargetPort
+from rdmaconsole.model.target import ANA_STATES, Subsystem, TargetPort
 
 _LENGTHS = {"attr_serial": 20, "attr_model": 40, "attr_firmware": 8}
 _FLAGS = ("enable", "buffered_io", "attr_allow_any_host", "attr_pi_enable", "param_pi_enable", "resv_enable")
@@ -24,7 +24,7 @@ _RANGES = {
     "param_max_queue_size": (-(2**31), 2**31 - 1),
 }
 _CHOICES = {
-    "ana_state": ("optimized", "non-optimized", "inaccessible", "persistent-loss", "change"),
+    "ana_state": ANA_STATES,
     "addr_treq": ("not specified", "required", "not required"),
 }
 _ANY_CASE = ("addr_trtype", "addr_adrfam", "addr_tsas", "dhchap_hash", "dhchap_dhgroup", *_CHOICES)

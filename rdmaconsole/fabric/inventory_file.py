@@ -18,6 +18,7 @@ from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.transport.access import Access
 from rdmaconsole.transport.hostlist import HOST_LIMIT, is_host_name, split_list
 from rdmaconsole.transport.link import Link
+from rdmaconsole.views import some
 
 _FABRIC_KEYS = spec.FabricFile.__struct_fields__
 _GROUP_KEYS = {"hosts", "children", "vars"}
@@ -83,18 +84,13 @@ class _InventoryFleet(Fleet):
         for name in () if self.recording else self.hosts:
             for note in self._inventory.notes.get(self._inventory.entry_of(name), ()):
                 hosts_of.setdefault(note, []).append(name)
-        notes = (f"{_some(names)}: {note}" for note, names in hosts_of.items())
+        notes = (f"{some(names, _NAMES_SHOWN)}: {note}" for note, names in hosts_of.items())
         return [*self._inventory.warnings, *notes, *super().warnings]
 
     async def _open(self, host: Host) -> Link:
         if not self.recording and (why := self._inventory.refused.get(self._inventory.entry_of(host.name))):
             raise LoginRefused(f"not tried, since the inventory cannot be honoured: {why}")
         return await super()._open(host)
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _members(listing: ansible.Listing, name: str) -> list[str]:

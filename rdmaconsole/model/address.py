@@ -1,10 +1,12 @@
 """IP addresses as the kernel, the user and the output spell them."""
 
 import ipaddress
+from functools import lru_cache
 
 IP = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
+@lru_cache(maxsize=4096)
 def parse_ip(text: str | None) -> IP | None:
     """The address without its %scope; None for anything else, such as a Fibre Channel name."""
     try:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from rdmaconsole.model.base import Record
-from rdmaconsole.model.event import DISCOVERY_NQN
+from rdmaconsole.model.initiator import DISCOVERY_NQN
 
 State = Literal[
     "connecting", "established", "disconnected", "failed", "abandoned", "probed", "listening", "closed", "unknown"

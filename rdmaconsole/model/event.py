@@ -9,7 +9,6 @@ Role = Literal["active", "passive", "listener"]
 """The end that connects, the end that a listener made for a request, or the listener itself."""
 
 PROBE_COMMAND = "rdmaconsole-prb"
-DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 
 # Words about the stream itself.
 READY, WATCHING, LOST, NOTE, ERROR = "ready", "watching", "lost", "note", "error"

@@ -19,6 +19,10 @@ class Address(Record, frozen=True, kw_only=True):
     def __str__(self) -> str:
         return f"{self.ip}/{self.prefix}"
 
+    @property
+    def version(self) -> int:
+        return 6 if ":" in self.ip else 4
+
     def covers(self, ip: IP) -> bool:
         return ip in ipaddress.ip_network(str(self), strict=False)
 

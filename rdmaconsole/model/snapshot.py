@@ -1,10 +1,10 @@
 """One host at one moment."""
 
-from rdmaconsole.model.address import same_address
+from rdmaconsole.model.address import parse_ip, same_address
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.facts import Answer, Tree
 from rdmaconsole.model.initiator import Connection
-from rdmaconsole.model.net import Netdev
+from rdmaconsole.model.net import Address, Netdev
 from rdmaconsole.model.rdma import AdapterFacts, CmId, Counter, Device, Gid, Port
 from rdmaconsole.model.system import System
 from rdmaconsole.model.target import Target
@@ -57,3 +57,13 @@ class Snapshot(Record, frozen=True, kw_only=True):
     def ports_under(self, netdev: str) -> list[Port]:
         """The RDMA ports beneath an interface."""
         return [port for port in self.ports if any(own.name == netdev for own in port.netdevs)]
+
+    def rdma_addresses(self) -> list[tuple[Port, Netdev, Address]]:
+        """Without the link-local ones, which mean nothing unless an interface is named too."""
+        return [
+            (port, netdev, address)
+            for port in self.ports
+            for netdev in port.netdevs
+            for address in netdev.addresses
+            if (ip := parse_ip(address.ip)) and not ip.is_link_local
+        ]

@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rdmaconsole.change.file_steps import HostFile, file_of, replace_file
+from rdmaconsole.change.file_steps import replace_file
 from rdmaconsole.collect.boot import FILES
+from rdmaconsole.collect.host_files import HostFile, file_of
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.plan import Operation, Plan
 from rdmaconsole.model.secret import redact

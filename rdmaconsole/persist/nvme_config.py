@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
-from rdmaconsole.change.file_steps import HostFile
+from rdmaconsole.collect.host_files import HostFile
 from rdmaconsole.model.address import same_address
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.initiator import ConnectOptions

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 from rdmaconsole.change import drain_hold, drain_notes, noted_paths, reconnect, resume, wishes
 from rdmaconsole.collect import drains
 from rdmaconsole.errors import RdmaconsoleError
-from rdmaconsole.model.plan import Plan
 from rdmaconsole.model.report import Problem
 from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.target import Subsystem, Target
@@ -126,7 +125,8 @@ def test_a_waiting_controller_stays_where_replacing_it_could_do_harm(others, rea
 
 
 def after(held):
-    return tuple(drain_notes.drains_after(DRAINED, Plan(host="t", operations=tuple(held.operations))))
+    written = [operation.do[2].reveal().encode() for operation in held.operations]
+    return drains.parse(written[-1] if written else GOOD)
 
 
 @pytest.mark.parametrize("prune", [False, True])

@@ -9,7 +9,8 @@ import pytest
 
 from rdmaconsole.agent import saved_files, steps
 from rdmaconsole.agent.operation import Refusal
-from rdmaconsole.change.file_steps import BACKUP_SUFFIX, file_of
+from rdmaconsole.change.file_steps import BACKUP_SUFFIX
+from rdmaconsole.collect.host_files import file_of
 from rdmaconsole.model.facts import Answer
 
 EVERY_BYTE = bytes(range(256))

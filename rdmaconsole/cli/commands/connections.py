@@ -6,10 +6,16 @@ import click
 
 from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import ConnectFlags, connect_flags
-from rdmaconsole.cli.options import Command, Options, dry_run_option, fleet_options
-from rdmaconsole.cli.persist_flag import persist_option
+from rdmaconsole.cli.options import (
+    Options,
+    dry_run_option,
+    fleet_options,
+    persist_option,
+    stacked,
+    transport_option,
+)
 
-_ATTEMPT_OPTIONS = (
+attempt_options = stacked(
     click.option("--target", metavar="HOST", help="The target host, so that the checks see both ends."),
     click.option(
         "--timeout", type=click.FloatRange(0.1, 86400), default=30, show_default=True, help="Seconds for the connect."
@@ -17,12 +23,6 @@ _ATTEMPT_OPTIONS = (
     click.option("--make-identity", is_flag=True, help="Create /etc/nvme/hostnqn and hostid if they are missing."),
     click.option("--no-preflight", is_flag=True, help="Skip the checks that come before the connect."),
 )
-
-
-def attempt_options(command: Command) -> Command:
-    for option in reversed(_ATTEMPT_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -58,7 +58,7 @@ def discover(options: Options, flags: ConnectFlags, **how: Any) -> None:
 @click.option("-d", "--controller", metavar="NAME", help="This controller alone, such as nvme3.")
 @click.option("-a", "--traddr", metavar="IP", help="Only the paths to this address.")
 @click.option("-s", "--trsvcid", metavar="PORT", help="Only the paths to this port.")
-@click.option("-t", "--transport", type=click.Choice(["rdma"], False), expose_value=False, help="The default.")
+@transport_option
 @click.option("--force", is_flag=True, help="Also take away the last path to a disk that is in use.")
 @persist_option
 def disconnect(options: Options, **how: Any) -> None:

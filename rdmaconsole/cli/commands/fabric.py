@@ -5,10 +5,15 @@ from typing import Any
 
 import click
 
-from rdmaconsole.cli.options import Command, Options, fleet_options, force_option
-from rdmaconsole.cli.persist_flag import persist_option
+from rdmaconsole.cli.options import (
+    Options,
+    fleet_options,
+    force_option,
+    persist_option,
+    stacked,
+)
 
-_PLAN_OPTIONS = (
+_plan_options = stacked(
     click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True)),
     click.option("--prune", is_flag=True, help="Also remove what the file does not mention."),
     persist_option,
@@ -16,12 +21,6 @@ _PLAN_OPTIONS = (
     click.option("--make-identity", is_flag=True, help="Create /etc/nvme/hostnqn and hostid where they are missing."),
     fleet_options,
 )
-
-
-def _plan_options(command: Command) -> Command:
-    for option in reversed(_PLAN_OPTIONS):
-        command = option(command)
-    return command
 
 
 @click.command()

@@ -5,17 +5,20 @@ from typing import Any
 import click
 
 from rdmaconsole.cli.commands.target import target
-from rdmaconsole.cli.options import Command, Options, dry_run_option, fleet_options, force_option
+from rdmaconsole.cli.options import (
+    Options,
+    dry_run_option,
+    fleet_options,
+    force_option,
+    stacked,
+    transport_option,
+)
 
-
-def _port_options(command: Command) -> Command:
-    for option in (
-        click.option("-t", "--transport", type=click.Choice(["rdma"], case_sensitive=False), expose_value=False),
-        click.option("-s", "--trsvcid", default="4420", metavar="PORT", help="4420 by default."),
-        click.option("-a", "--traddr", required=True, metavar="IP", help="The port's address."),
-    ):
-        command = option(command)
-    return command
+_port_options = stacked(
+    click.option("-a", "--traddr", required=True, metavar="IP", help="The port's address."),
+    click.option("-s", "--trsvcid", default="4420", metavar="PORT", help="4420 by default."),
+    transport_option,
+)
 
 
 @target.command()

@@ -7,8 +7,14 @@ import click
 
 from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import KEY_FILE, read_key
-from rdmaconsole.cli.options import Options, dry_run_option, fleet_options, force_option
-from rdmaconsole.cli.persist_flag import persist_option
+from rdmaconsole.cli.options import (
+    Options,
+    dry_run_option,
+    fleet_options,
+    force_option,
+    persist_option,
+    transport_option,
+)
 
 target = click.Group("target", help="Show and change nvmet targets.")
 target.add_command(listing("show", "exports", "Subsystems, with their ports, disks and hosts.", "No subsystems."))
@@ -21,7 +27,7 @@ _nqn_option = click.option("-n", "--nqn", required=True, metavar="NQN", help="Th
     "-a", "--traddr", "addresses", multiple=True, required=True, metavar="IP", help="Listen here; repeatable."
 )
 @click.option("-s", "--trsvcid", default="4420", metavar="PORT", help="4420 by default.")
-@click.option("-t", "--transport", type=click.Choice(["rdma"], case_sensitive=False), expose_value=False)
+@transport_option
 @click.option("--device", "devices", multiple=True, required=True, metavar="PATH", help="A disk or file; repeatable.")
 @click.option("--allow", multiple=True, metavar="HOSTNQN", help="A host that may connect; repeatable.")
 @click.option("--allow-any", is_flag=True, help="Let every host connect.")

@@ -1,0 +1,51 @@
+"""A host's file, byte for byte."""
+
+import errno
+from collections.abc import Mapping
+
+import msgspec
+
+from rdmaconsole.collect.answers import NEEDS_ROOT
+from rdmaconsole.model.base import Record
+from rdmaconsole.model.facts import Answer, Query
+
+WIRE = "latin-1"
+
+
+class HostFile(Record, frozen=True, kw_only=True):
+    path: str
+    data: bytes | None = None
+    """None where there is no such file, or it could not be read."""
+    mode: int | None = None
+    is_link: bool = False
+    problem: str | None = None
+    """Why it could not be read."""
+
+    def __repr__(self) -> str:
+        return f"HostFile({self.path!r})"  # It can hold keys.
+
+
+class _Read(msgspec.Struct):
+    content: str | None = None
+    mode: int | None = None
+    link: bool = False
+    error: str | None = None
+    errno: int | None = None
+
+
+def files_query(fact: str, *paths: str) -> Query:
+    return Query(fact, "saved_files.read", {"paths": paths})
+
+
+def file_of(facts: Mapping[str, Answer], fact: str, path: str) -> HostFile:
+    """One file of the answer to a `files_query`."""
+    answer = facts.get(fact, Answer(error="it was not read"))
+    if answer.error:
+        return HostFile(path=path, problem=answer.error)
+    try:
+        read = msgspec.convert(answer.value[path], _Read | None) or _Read()
+        data = None if read.content is None else read.content.encode(WIRE)
+    except (msgspec.MsgspecError, LookupError, TypeError, UnicodeError):
+        return HostFile(path=path, problem="the host's answer makes no sense")
+    problem = NEEDS_ROOT if read.errno in (errno.EACCES, errno.EPERM) else read.error
+    return HostFile(path=path, data=data, mode=read.mode, is_link=read.link, problem=problem)
