@@ -1,9 +1,11 @@
 """What the keys do to hosts. Each starts from the row under the cursor, and says why when it cannot be done."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rdmaconsole.change.execute import require_changes
+from rdmaconsole.change.multipath import MultipathDisk
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.explain.sources import explain_hosts
 from rdmaconsole.model.finding import Finding
@@ -13,13 +15,13 @@ from rdmaconsole.model.target import Export
 
 from . import changes
 from .connect_form import connect_form, start_from, tune_form
-from .fields import host_field, switch
-from .form import Form
+from .fields import MANNER, PERSIST, host_field, switch
+from .form import Field, Form, Values
 from .inquiries import Inquiry, inquiry_about, origin_of
 from .journal import Deed
 from .plan_dialog import Change, PlanDialog
 from .table_page import TablePage
-from .target_form import TargetForm
+from .target_form import TargetForm, request_of
 from .text import Level, count, remarks_of
 from .topics import discovery_topic
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from .app import ConsoleApp
 
 
-def _require_changes(app: "ConsoleApp", host: str | None = None) -> None:
+def require_changeable(app: "ConsoleApp", host: str | None = None) -> None:
     """On `host`, or on at least one of the hosts."""
     require_changes(app.board.fleet)
     states = app.board.states([host] if host else None)
@@ -53,36 +55,52 @@ def announce(app: "ConsoleApp", deed: Deed) -> None:
 
 
 def create_target(app: "ConsoleApp") -> None:
-    _require_changes(app)
-    board, subject = app.board, app.subject
-    host = next(iter(board.hosts)) if len(board.hosts) == 1 else getattr(subject, "host", None)
-    submit: Callable[..., None] = lambda *asked: propose(app, changes.create_target(board, *asked), "targets")  # noqa: E731
+    def submit(values: Values) -> None:
+        make = partial(changes.create_target, board, values["host"], request_of(values), bool(values["twice"]))
+        propose(app, changes.with_switch(make, values["persist"]), "targets")
+
+    require_changeable(app)
+    board = app.board
+    host = next(iter(board.hosts)) if len(board.hosts) == 1 else getattr(app.subject, "host", None)
     app.push_screen(TargetForm(board, {"host": host}, submit))
 
 
-def connect(app: "ConsoleApp") -> None:
-    def submit(hosts: list[str], options: ConnectOptions) -> None:
-        propose(app, changes.connect(app.board, hosts, options), "connections")
+def _reach_out(
+    app: "ConsoleApp", heading: str, submit: Callable[[changes.Reach, Values], None], *more: Field, whole: bool = False
+) -> None:
+    """`whole` is for what goes to a target and not to one of its subsystems."""
 
-    _require_changes(app)
-    app.push_screen(connect_form(app.board, "Connect", start_from(app.board, app.subject), submit))
+    def hand_over(hosts: list[str], options: ConnectOptions, values: Values) -> None:
+        submit(changes.Reach(app.board, hosts, options, changes.Manner.of(values)), values)
+
+    require_changeable(app)
+    start, without = start_from(app.board, app.subject), ("nqn",) * whole
+    app.push_screen(connect_form(app.board, heading, start, hand_over, without=without, more=more, last=MANNER))
+
+
+def connect(app: "ConsoleApp") -> None:
+    def submit(reach: changes.Reach, values: Values) -> None:
+        propose(app, changes.with_switch(partial(changes.connect, reach), values["persist"]), "connections")
+
+    _reach_out(app, "Connect", submit, PERSIST)
 
 
 def connect_all(app: "ConsoleApp") -> None:
-    def submit(hosts: list[str], options: ConnectOptions) -> None:
-        propose(app, changes.connect_all(app.board, hosts, options), "connections")
+    def submit(reach: changes.Reach, values: Values) -> None:
+        propose(app, changes.with_switch(partial(changes.connect_all, reach), values["persist"]), "connections")
 
-    _require_changes(app)
-    start = start_from(app.board, app.subject)
-    app.push_screen(connect_form(app.board, "Connect to all that a target offers", start, submit, without=("nqn",)))
+    _reach_out(app, "Connect to all that a target offers", submit, PERSIST, whole=True)
 
 
 def tune(app: "ConsoleApp") -> None:
+    def submit(values: Values) -> None:
+        propose(app, changes.with_switch(partial(changes.tune, app.board, connection, values), values["persist"]))
+
     connection = app.subject
     if not isinstance(connection, Connection):
         raise RdmaconsoleError("put the cursor on a connection (5)")
-    _require_changes(app, connection.host)
-    app.push_screen(tune_form(connection, lambda values: propose(app, changes.tune(app.board, connection, values))))
+    require_changeable(app, connection.host)
+    app.push_screen(tune_form(connection, submit))
 
 
 def discover(app: "ConsoleApp") -> None:
@@ -92,16 +110,12 @@ def discover(app: "ConsoleApp") -> None:
         for note in report.notes:
             app.notify(f"{note.host}: {note.message}", severity="warning")
 
-    def submit(hosts: list[str], options: ConnectOptions) -> None:
-        propose(app, changes.discover(app.board, hosts, options, show))
-
-    _require_changes(app)
-    start = start_from(app.board, app.subject)
-    app.push_screen(connect_form(app.board, "Discover", start, submit, without=("nqn",)))
+    _reach_out(app, "Discover", lambda reach, _values: propose(app, changes.discover(reach, show)), whole=True)
 
 
 def diagnose(app: "ConsoleApp") -> None:
-    def submit(hosts: list[str], options: ConnectOptions, like: str | None, discover: bool | None) -> None:
+    def submit(hosts: list[str], options: ConnectOptions, values: Values) -> None:
+        like, discover = values["like"], values["discover"]
         app.screen.dismiss(None)
         app.open(Inquiry(hosts[0], options, like=like, discover=bool(discover), origin=origin_of(subject, options)))
 
@@ -118,14 +132,14 @@ def remove(app: "ConsoleApp") -> None:
     subject = app.subject
     if isinstance(subject, Finding):
         app.board.forget(subject)
-    elif isinstance(subject, Connection):
-        _require_changes(app, subject.host)
-        propose(app, changes.disconnect(app.board, subject))
+    elif isinstance(subject, (Connection, MultipathDisk)):
+        require_changeable(app, subject.host)
+        propose(app, changes.with_switch(partial(changes.disconnect, app.board, subject)))
     elif isinstance(subject, Export):
-        _require_changes(app, subject.host)
-        propose(app, changes.delete_target(app.board, subject))
+        require_changeable(app, subject.host)
+        propose(app, changes.with_switch(partial(changes.delete_target, app.board, subject)))
     else:
-        raise RdmaconsoleError("x works on a connection (5), a target (4) or a finding; put the cursor on one")
+        raise RdmaconsoleError("x works on a connection (5), a target (4), a disk or a finding; put the cursor on one")
 
 
 def keep_findings(app: "ConsoleApp", what: str, command: str, search: Awaitable[Report[Finding]]) -> None:

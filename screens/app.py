@@ -24,8 +24,10 @@ from .dialogs import Dialog, Prompt, Question
 from .form import Form
 from .home_page import HomePage
 from .incident import FlightRecorder
-from .inquiries import Inquiry
+from .inquiries import Inquiry, inquiry_about
 from .keys import Help, Reference, rows_of
+from .matrix import Checked
+from .matrix_page import Grid, MatrixPage
 from .neighbours import Among
 from .page import Page
 from .palette import Entry, Palette, Run
@@ -41,6 +43,7 @@ from .typeahead import Typeahead
 TICK_SECONDS = 0.5
 MOVING = [
     *(Binding(str(n), f"go('{name}')", "Go to that tab", show=False) for n, name in enumerate(TABS, 1)),
+    Binding("m", "go('matrix')", "Check", tooltip="Check the fabric: a matrix of initiators against target ports"),
     Binding("b", "go('traffic')", "Traffic", tooltip="Each port's throughput and errors"),
     Binding("colon,ctrl+p", "jump", "Jump", tooltip="Jump to any page or host, or run an action by name"),
     Binding("question_mark", "help", "Help", tooltip="Show the keys"),
@@ -63,6 +66,10 @@ ACTING = [
         "Apply file",
         tooltip="Plan and apply a fabric file, or nvmetcli's JSON",
     ),
+    Binding("M", "act('maintenance.check')", "Probe…", tooltip="Check with probes, a fabric file or error counters"),
+    Binding("D", "act('maintenance.drain')", "Drain", tooltip="Drain a target's port for maintenance"),
+    Binding("R", "act('maintenance.resume')", "Resume", tooltip="Resume a drained port"),
+    Binding("z", "act('maintenance.resize')", "Resize", tooltip="Resize a subsystem whose disks have grown"),
     Binding("E", "act('file_actions.export_fabric')", "Export the hosts as a fabric file", show=False),
     Binding("N", "act('file_actions.export_target')", "Export one host's target as nvmetcli's JSON", show=False),
     Binding("K", "act('file_actions.keygen')", "Make a DH-HMAC-CHAP key in a file (keygen)", show=False),
@@ -92,6 +99,7 @@ def key_reference() -> Reference:
         "Acting": rows_of(ACTING, DiagnosisPage.BINDINGS),
         "Moving about": rows_of(Page.BINDINGS, MOVING, HomePage.BINDINGS, ReadingPage.BINDINGS),
         "Tables": rows_of(FilteredPage.BINDINGS, Table.BINDINGS, StreamPage.BINDINGS),
+        "Matrix": rows_of(Grid.BINDINGS, MatrixPage.BINDINGS),
         "Forms": rows_of(Form.BINDINGS),
         "Plans": rows_of(PlanDialog.BINDINGS),
     }
@@ -105,8 +113,10 @@ class ConsoleApp(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (40, "-tall")]
 
-    def __init__(self, fleet: Fleet, *, session: Iterable[str] = (), demo: bool = False) -> None:
+    def __init__(self, fleet: Fleet, *, session: Iterable[str] = (), demo: bool = False, checks: bool = True) -> None:
+        """With `checks`, the fabric is checked unasked."""
         super().__init__()
+        self._checks = checks
         self.board = Board(fleet, self._spawn, session=session, demo=demo)
         self.topics = all_topics(self.board)
         self.failure: Exception | None = None
@@ -143,6 +153,8 @@ class ConsoleApp(App[None]):
 
     def on_mount(self) -> None:
         self.board.start()
+        if self._checks:
+            self._spawn(self.board.checker.keep_up())
         self.set_interval(TICK_SECONDS, self.tick)
 
     async def on_unmount(self) -> None:
@@ -198,6 +210,8 @@ class ConsoleApp(App[None]):
     def tick(self) -> None:
         if self.page and self.is_running:
             self.page.tick()
+        while self.board.warnings:
+            self.notify(self.board.warnings.popleft(), severity="error", timeout=15)
         for warning in set(self.board.fleet.warnings) - self._warned:
             self._warned.add(warning)
             self.notify(warning, severity="warning", timeout=15)
@@ -224,11 +238,15 @@ class ConsoleApp(App[None]):
             self.push_screen(self._page_of(record.topic, record.scope))
         elif isinstance(record, Inquiry):
             self.push_screen(DiagnosisPage(record))
+        elif isinstance(record, Checked) and (inquiry := inquiry_about(self.board, record)):
+            self.push_screen(DiagnosisPage(inquiry))
         else:
             self.push_screen(DetailPage(unwrap(record)))
 
     def _page_of(self, name: str, scope: Scope | None = None) -> TablePage:
-        return {"events": EventsPage, "attempts": StreamPage}.get(name, TablePage)(self.topics[name], scope)
+        return {"events": EventsPage, "attempts": StreamPage, "matrix": MatrixPage}.get(name, TablePage)(
+            self.topics[name], scope
+        )
 
     def action_go(self, name: str) -> None:
         """A tab keeps its cursor, filter and order between visits."""
@@ -258,7 +276,7 @@ class ConsoleApp(App[None]):
         keys = {name: str(key) for key, name in (*enumerate(TABS, 1), *MORE_TABS.items())}
         yield from ((name, keys.get(name, ""), partial(self.action_go, name)) for name in ("home", *self.topics))
         for binding in (*ACTING, *MOVING):
-            if not binding.action.startswith(("go", "jump")):
+            if binding.action != "jump" and not binding.key.isdigit():
                 run = partial(self.call_later, self.run_action, binding.action)
                 yield binding.tooltip or binding.description, key_name(binding.key), run
         yield "Write the fabric file's JSON Schema", "", partial(self.action_act, "file_actions.write_schema")

@@ -10,15 +10,20 @@ from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.event import ERROR, NOTE, WATCHING, Event, Extras
 from rdmaconsole.model.finding import Finding
 
+from .checker import PART, WHOLE, Checker
 from .feed import Feed
 from .history import History
 from .host_state import HostState, Trouble
 from .journal import Deed, headless
 from .poller import POLLS_A_SECOND, Poller
-from .text import SEVERITIES, Level, clock
+from .text import SEVERITIES, Level
 
 DEEDS_KEPT = 1000
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+
+def _same(finding: Finding) -> Hashable:
+    return finding.host, finding.cause, finding.summary
 
 
 class Board:
@@ -29,6 +34,11 @@ class Board:
         self.deeds: deque[Deed] = deque(maxlen=DEEDS_KEPT)
         self.findings: dict[Hashable, tuple[float, tuple[Finding, ...]]] = {}
         """When each lot was found, by what it is about: a command, or a host, an endpoint and an NQN."""
+        self.checker = Checker(self)
+        self.fabric_changes = 0
+        """How often a host's ports, targets or connections have changed, or a host has come or gone."""
+        self.warnings: deque[str] = deque(maxlen=10)
+        self._dismissed: set[Hashable] = set()
         self._changes = 0
         self._lost: set[str] = set()
         self._tally: tuple[int, list[tuple[Level, str, int]]] = (-1, [])
@@ -97,7 +107,12 @@ class Board:
         host = self.fleet.add(name)
         state = self.hosts[name] = HostState(name)
 
+        outline: object = None
+
         def heard(news: bool) -> None:
+            nonlocal outline
+            self.fabric_changes += state.outline != outline
+            outline = state.outline
             (self._lost.add if state.error else self._lost.discard)(name)
             if not state.error:
                 self.feed.follow(name)
@@ -118,6 +133,7 @@ class Board:
         self._tasks.pop(name).cancel()
         del self.hosts[name], self._pollers[name]
         self._lost.discard(name)
+        self.fabric_changes += 1
         self.spawn(leave())
         self.changed()
 
@@ -132,6 +148,7 @@ class Board:
             poller.want(parts if hosts is None or name in hosts else (), lively=lively)
 
     def read_again(self, hosts: Iterable[str] | None = None) -> None:
+        self.fabric_changes += 1  # Boot files and sizes are not polled.
         for state in self.states(hosts):
             self._pollers[state.host].read_again()
             if state.snapshot and not state.error:
@@ -144,16 +161,24 @@ class Board:
             self._tally = self._changes, [(level, word, levels[level]) for level, word in words.items()]
         return self._tally[1]
 
+    def _dated_findings(self) -> Iterable[tuple[float, Finding]]:
+        """The latest first. A check and a diagnosis often find the same."""
+        found: dict[Hashable, tuple[float, Finding]] = {}
+        for about, (when, findings) in reversed(self.findings.items()):
+            for finding in findings:
+                if not (about in (WHOLE, PART) and _same(finding) in self._dismissed):
+                    found.setdefault(_same(finding), (when, finding))
+        return found.values()
+
     def open_findings(self) -> list[Finding]:
-        return [finding for _, findings in reversed(self.findings.values()) for finding in findings]
+        return [finding for _, finding in self._dated_findings()]
 
     def troubles(self) -> list[Trouble]:
         """Worst first, and a named cause before a symptom."""
-        lead = "as of" if self.fleet.recording else "found"
         found = [
-            Trouble(SEVERITIES[finding.severity], finding.host, f"{lead} {clock(when)}: {finding.summary}", finding)
-            for when, findings in reversed(self.findings.values())
-            for finding in findings
+            Trouble(SEVERITIES[finding.severity], finding.host, finding.summary, finding, when)
+            for when, finding in self._dated_findings()
+            if finding.cause != "not-checked"
         ]
         seen = [trouble for state in self.hosts.values() for trouble in state.troubles]
         return sorted((trouble for trouble in found + seen if trouble.level.is_fault), key=lambda t: t.level)
@@ -168,16 +193,23 @@ class Board:
     def facts_time(self) -> float:
         return max((state.snapshot.time for state in self.hosts.values() if state.snapshot), default=0)
 
-    def keep(self, about: Hashable, findings: Iterable[Finding], when: float | None = None) -> None:
+    @property
+    def findings_time(self) -> float:
         """What is found in a recording is of the time of its facts."""
+        return self.facts_time if self.fleet.recording else time.time()
+
+    def keep(self, about: Hashable, findings: Iterable[Finding], when: float | None = None) -> None:
         self.findings.pop(about, None)
         if findings := tuple(findings):
-            self.findings[about] = when or (self.facts_time if self.fleet.recording else time.time()), findings
+            self.findings[about] = when or self.findings_time, findings
         self.changed()
 
     def forget(self, finding: Finding) -> None:
+        """A check does not bring it back."""
+        self._dismissed.add(_same(finding))
         self.findings = {
-            about: (when, tuple(f for f in kept if f != finding)) for about, (when, kept) in self.findings.items()
+            about: (when, tuple(f for f in kept if _same(f) != _same(finding)))
+            for about, (when, kept) in self.findings.items()
         }
         self.changed()
 

@@ -20,6 +20,7 @@ from rdmaconsole.views import cell
 from . import fields
 from .board import Board
 from .form import Choice, Field, Form, Values
+from .matrix import Checked
 
 _POLICIES = ("numa", "round-robin", "queue-depth")
 _NUMBERS = {
@@ -114,6 +115,9 @@ def _fields(board: Board, one_host: bool) -> list[Field]:
 def start_from(board: Board, subject: Any) -> dict[str, str | None]:
     """What the row under the cursor already says."""
     only = next(iter(board.hosts)) if len(board.hosts) == 1 else None
+    if isinstance(subject, Checked):
+        names = ("nqn", "traddr", "trsvcid", "host_traddr")
+        return {"hosts": subject.host} | {name: getattr(subject.cell.options, name) for name in names}
     if isinstance(subject, Export):
         places = [place for place in fields.listeners(board) if (place[0], place[3]) == (subject.host, subject.nqn)]
         where = {"traddr": places[0][1], "trsvcid": places[0][2]} if places else {}
@@ -131,19 +135,20 @@ def connect_form(
     board: Board,
     heading: str,
     start: Mapping[str, str | None],
-    submit: Callable[..., None],
+    submit: Callable[[list[str], ConnectOptions, Values], None],
     *,
     without: tuple[str, ...] = (),
     one_host: bool = False,
     more: Sequence[Field] = (),
+    last: Sequence[Field] = (),
 ) -> Form:
-    """`submit` gets the hosts, the options, and the value of each field in `more`."""
+    """`submit` gets the hosts, the options, and all values. `more` come early among the fields."""
 
     def hand_over(values: Values) -> None:
-        submit(values["hosts"], options_of(values), *(values[field.name] for field in more))
+        submit(values["hosts"], options_of(values), values)
 
     shown = [field for field in _fields(board, one_host) if field.name not in without]
-    return Form(heading, [*shown[:5], *more, *shown[5:]], start, hand_over, _check)
+    return Form(heading, [*shown[:5], *more, *shown[5:], *last], start, hand_over, _check)
 
 
 def tune_form(connection: Connection, submit: Callable[[Values], None]) -> Form:
@@ -155,4 +160,4 @@ def tune_form(connection: Connection, submit: Callable[[Values], None]) -> Form:
         for name in Timeouts.__struct_fields__
     ]
     form.append(fields.one_of("iopolicy", "I/O policy", "For all its paths.", _POLICIES, default=now("iopolicy")))
-    return Form(f"Tune {connection.controller} on {connection.host}", form, {}, submit)
+    return Form(f"Tune {connection.controller} on {connection.host}", [*form, fields.PERSIST], {}, submit)

@@ -19,6 +19,7 @@ from .board import Board
 from .host_state import HostState, Trouble
 from .journal import Deed
 from .ladder import ladder
+from .matrix import Checked
 from .paths import Path
 from .text import COMMAND, MUTED, SEVERITIES, Level, age, clock, line, lines, marked, plain
 from .traffic import Rate, Traffic
@@ -72,6 +73,9 @@ def _host_pairs(state: HostState) -> Iterator[Pair]:
 def pairs_of(record: Any) -> list[Pair]:
     if isinstance(record, HostState):
         return [(name.replace("_", " "), text) for name, text in _host_pairs(record)]
+    if isinstance(record, Checked):
+        fixes = (pair for finding in record.cell.findings for pair in pairs_of(finding))
+        return [*fixes, ("address", record.cell.address), ("nqn", record.cell.nqn)]
     if isinstance(record, Deed):
         return [("command", record.command), *(("step", step.command) for step in record.steps)]
     if isinstance(record, Finding):
@@ -128,10 +132,20 @@ def _traffic_pairs(board: Board, port: Port) -> Iterator[Pair]:
             yield from _pairs("", rates | rest | {"rising": traffic.rising})
 
 
+def _describe_path(path: Checked) -> Content:
+    cell = path.cell
+    ends = f"{cell.initiator} → {' '.join(filter(None, (cell.target or cell.array, cell.address)))}"
+    head = line((ends, "bold"), (f"  {cell.nqn}", MUTED))
+    told = any(finding.summary == cell.detail for finding in cell.findings)
+    return lines([head, *[marked(path.level, cell.detail)] * (not told), *map(describe_finding, cell.findings)])
+
+
 def describe(board: Board, record: Any) -> Content:
     record = unwrap(record)
     if isinstance(record, Finding):
         return describe_finding(record)
+    if isinstance(record, Checked):
+        return _describe_path(record)
     if isinstance(record, Attempt):
         return ladder(board.history.latest(record))
     if isinstance(record, Event):

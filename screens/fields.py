@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from rdmaconsole import validate
+from rdmaconsole.change.connect import DEFAULT_TIMEOUT
 from rdmaconsole.change.keys import read_key
 from rdmaconsole.errors import InputError
 from rdmaconsole.model.address import is_wildcard
@@ -100,6 +101,19 @@ def switch(name: str, label: str, hint: str) -> Field:
         return text.lower().startswith("y")
 
     return Field(name, label, hint, parse, lambda _values: [("yes", ""), ("no", "")], default="no")
+
+
+def _timeout(text: str) -> int:
+    if not 1 <= whole_number(text) <= 86400:
+        raise InputError("give from 1 to 86400 seconds")
+    return int(text)
+
+
+PERSIST = switch("persist", "Persist", "Change the boot files too, so that it survives a reboot.")
+MANNER = (
+    Field("timeout", "Timeout, s", "How long each connect may take.", _timeout, default=f"{DEFAULT_TIMEOUT:g}"),
+    switch("no_preflight", "Skip the checks", "--no-preflight. The checks keep a connect from hanging in the kernel."),
+)
 
 
 def key_flags(secret: Secret | None, ctrl_secret: Secret | None) -> list[str]:

@@ -82,7 +82,7 @@ def export_fabric(app: "ConsoleApp") -> None:
 
 def export_target(app: "ConsoleApp") -> None:
     def submit(values: Values) -> None:
-        name, with_keys = values["host"], bool(values["keys"])
+        name, with_keys = values["host"], bool(values["secrets"])
 
         async def make() -> Report[str]:
             found = await export.export_target(board.fleet.hosts[name], show_secrets=with_keys)
@@ -97,7 +97,7 @@ def export_target(app: "ConsoleApp") -> None:
     form = [
         fields.host_field(board, "host", "Target host", "Its whole target is written."),
         new_file("nvmetcli's JSON, with mode 0600."),
-        fields.switch("keys", "With its keys", "--show-secrets. A target that has keys is refused without it."),
+        fields.switch("secrets", "With its keys", "--show-secrets. A target that has keys is refused without it."),
     ]
     host = here if here in targets else targets[0] if len(targets) == 1 else None
     _ask(app, "Export a target for nvmetcli", form, submit, host=host)

@@ -17,11 +17,12 @@ from .page import waiting_words
 from .prose import Prose, Text
 from .stream_page import activity
 from .table import Table
-from .table_page import FilteredPage
-from .text import MUTED, line, plain
+from .table_page import FRAME_LINES, FilteredPage
+from .text import MUTED, Level, clock, line, plain
 from .topic import Scope
 
 EVENTS_SHOWN = 100
+FEWEST_EVENT_LINES = 5
 _TITLES = {
     "troubles": "Problems",
     "attempts": "Failed attempts",
@@ -31,6 +32,7 @@ _TITLES = {
     "events": "Events",
 }
 _OF_HOSTS = ("hosts", "map", "traffic")
+_PROBLEM_COLUMNS = views.columns("host", "what", as_of=lambda trouble: trouble.time and clock(trouble.time))
 _CALM = "No host is lost, no port is down and no connection is reconnecting."
 
 
@@ -51,7 +53,7 @@ class HomePage(FilteredPage):
         return type(trouble.subject), self.ui.topic_of(trouble.subject).listing.key(trouble.subject)
 
     def body(self) -> ComposeResult:
-        troubles = Listing(columns=views.columns("host", "what"), key=self._trouble_key, level=attrgetter("level"))
+        troubles = Listing(columns=_PROBLEM_COLUMNS, key=self._trouble_key, level=attrgetter("level"))
         with Horizontal():
             with Vertical(id="main"):
                 yield from self._panel("troubles", troubles)
@@ -123,15 +125,30 @@ class HomePage(FilteredPage):
         for name in filter(self._in_sight, _OF_HOSTS):
             self._fill(name, self.ui.topics[name].records(board, Scope()))
 
+    def _fit_events(self) -> None:
+        """The stream gives way to the panels above it."""
+        lines = self.size.height * 3 // 10
+        if self._has_traffic:
+            above = sum(max(len(self.query_one(f"#{name}", Table).rows), 1) + 3 for name in _TITLES if name != "events")
+            lines = max(min(lines, self.size.height - FRAME_LINES - above + 1), FEWEST_EVENT_LINES)
+        self.query_one("#events-panel").styles.height = lines
+
+    def _worst_table(self) -> Table | None:
+        """A failed attempt comes before a mere warning."""
+        tables = [table for table in self.query(Table) if table.rows]
+        failing = (table for table in tables[:2] if table.listing.level(table.rows[0]) is Level.ERROR)
+        return next(failing, next(iter(tables), None))
+
     def draw(self) -> None:
         history = self.board.history
         if (revision := (FilteredPage.revision(self), self.size)) != self._hosts_drawn:
             self._hosts_drawn = revision
             self._draw_hosts()
         self._fill("attempts", list(reversed(history.failures.values())), "None seen. d diagnoses a connect.")
+        self._fit_events()
         if self._in_sight("events") and self.query_one("#events", Table).following:
             self._fill("events", list(islice(reversed(history.events), EVENTS_SHOWN))[::-1])
         self.query_one("#activity", Text).show(activity(history))
         if not self._steered:
-            self.set_focus(next((table for table in self.query(Table) if table.rows), None))
+            self.set_focus(self._worst_table())
         self.preview()

@@ -8,13 +8,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from rdmaconsole import inventory
+from rdmaconsole.collect import drains
+from rdmaconsole.model.drain import Drain
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.rdma import Counter, Device, Port
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import Export
+from rdmaconsole.plugin_registry import Registry
 
 from .text import Level, age, count
-from .traffic import RATES_KEPT, CounterKey, Traffic, readings
+from .traffic import RATES_KEPT, CounterKey, Traffic, error_counters, readings
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Trouble:
     host: str | None
     what: str
     subject: Any
+    time: float | None = None
+    """Of a finding. The rest is as the hosts are now."""
 
 
 def counter_key(counter: Counter) -> CounterKey:
@@ -61,16 +66,19 @@ class HostState:
     revived: list[Connection] = field(default_factory=list)
     """Those that are live now and were not at the reading before."""
     rates: dict[CounterKey, deque[float]] = field(default_factory=dict)
+    drains: tuple[Drain, ...] = ()
+    """The ports in its note: drained, or resumed with paths still to reconnect."""
     traffic: dict[tuple[str, int], Traffic] = field(default_factory=dict)
     _counted: tuple[float, dict[CounterKey, int]] = field(default_factory=lambda: (0.0, {}))
 
-    def update(self, snapshot: Snapshot, slow_parts: list[str]) -> bool:
+    def update(self, snapshot: Snapshot, slow_parts: list[str], plugins: Registry) -> bool:
         """Gives whether there is any news."""
         before = None if self.error else self.snapshot
         if "counters" in slow_parts:
-            self._add_rates(snapshot)
+            self._add_rates(snapshot, plugins)
         was_live = {(c.endpoint, c.nqn) for c in self.part("connections") if c.state == "live"}
         self.revived = [c for c in snapshot.connections if c.state == "live" and (c.endpoint, c.nqn) not in was_live]
+        self.drains = () if drains.why_unknown(snapshot) else drains.entries(snapshot)
         snapshot = replace(snapshot, facts={})  # The raw facts are most of its size.
         self.slow |= dict.fromkeys(slow_parts, snapshot)
         self.snapshot, self.seen, self.error, self.retry_at = snapshot, time.time(), None, None
@@ -105,18 +113,24 @@ class HostState:
         """Forget the rates so far."""
         self.rates, self.traffic, self._counted = {}, {}, (snapshot.time, readings(snapshot))
 
-    def _add_rates(self, snapshot: Snapshot) -> None:
+    def _add_rates(self, snapshot: Snapshot, plugins: Registry) -> None:
         (then, old), new = self._counted, readings(snapshot)
         self._counted, seconds = (snapshot.time, new), snapshot.time - then
         grown = (key for key in new if seconds > 0 and key in old and new[key] >= old[key])  # Else it was reset.
         rates = {key: (new[key] - old[key]) / seconds for key in grown}
         for key, rate in rates.items():
             self.rates.setdefault(key, deque(maxlen=RATES_KEPT)).append(rate)
-        before, self.traffic = self.traffic, {}
+        before, self.traffic, errors = self.traffic, {}, error_counters(snapshot, plugins) if rates else set()
         for port in snapshot.ports:
             traffic = self.traffic[port.device, port.port] = before.get((port.device, port.port)) or Traffic(port)
             traffic.of = port
-            traffic.add(rates)
+            traffic.add(rates, errors)
+
+    @property
+    def outline(self) -> object:
+        """What a check's verdict rests on, as far as it is polled."""
+        seen = None if self.error else self.snapshot
+        return seen and (seen.connections, seen.target, seen.netdevs, [port.state for port in seen.ports], self.drains)
 
     @property
     def health(self) -> str:

@@ -7,9 +7,11 @@ from typing import Any
 from rdmaconsole.model.address import split_endpoint
 from rdmaconsole.model.attempt import Attempt
 from rdmaconsole.model.event import Event
+from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import Connection, ConnectOptions
 
 from .board import Board
+from .matrix import Checked
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,19 @@ def origin_of(subject: Any, options: ConnectOptions) -> Attempt | Event | None:
     return subject if is_its else None
 
 
+def _path_behind(board: Board, finding: Finding) -> Checked | Connection | None:
+    """A check sends no probe, so the cause of what it finds may be for a diagnosis to tell."""
+    words = finding.host, finding.summary
+    cells = (cell for cell in board.checker.cells if any((f.host, f.summary) == words for f in cell.findings))
+    down = (c for state in board.states([finding.host or ""]) for c in state.part("connections") if c.state != "live")
+    return next(map(Checked, cells), None) or next(down, None)
+
+
 def inquiry_about(board: Board, subject: Any) -> Inquiry | None:
+    if isinstance(subject, Finding):
+        subject = _path_behind(board, subject)
+    if isinstance(subject, Checked) and subject.host in board.hosts:
+        return Inquiry(subject.host, subject.cell.options, subject.cell.controller)
     if isinstance(subject, Attempt) and subject.kind == "connect" and subject.dst and subject.nqn:
         address, port = split_endpoint(subject.dst)
         options = ConnectOptions(traddr=address, trsvcid=port, nqn=subject.nqn)

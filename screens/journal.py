@@ -2,11 +2,16 @@
 
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from rdmaconsole.errors import InputError
 from rdmaconsole.model.plan import Step
+from rdmaconsole.transport.hostlist import expand_hosts
 
 from .text import Level
+
+FOLDED_FROM = 8
 
 
 @dataclass(eq=False)
@@ -20,8 +25,20 @@ class Deed:
     """Those that were done."""
 
 
+def _folded(hosts: list[str]) -> str:
+    """node[001-500], where that reads back as the same hosts."""
+    if len(hosts) > FOLDED_FROM:
+        from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+        with suppress(NodeSetException, InputError):
+            short = str(NodeSet(",".join(hosts), resolver=RESOLVER_NOGROUP))
+            if set(expand_hosts([short])) == set(hosts):
+                return short
+    return ",".join(hosts)
+
+
 def headless(verb: str, hosts: Iterable[str], *arguments: object, session: Iterable[str] = ()) -> str:
     """`hosts` is empty for this machine. `session` holds the options that the console was opened with."""
-    names = ",".join(hosts)
+    names = _folded(list(hosts))
     words = ["rdmaconsole", *verb.split(), *(["-H", names] if names else []), *map(str, arguments), *session]
     return shlex.join(words)

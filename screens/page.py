@@ -107,6 +107,7 @@ class Page(Screen[None]):
             *removable,
             "d",
             *acting,
+            *["m"] * (self.tab == "home"),
             "slash",
             "f",
             "y",
@@ -117,6 +118,7 @@ class Page(Screen[None]):
             "b",
             "w",
             "a",
+            *["D", "R", "z"] * (changeable and self.tab in ("targets", "map")),
         ]
 
     def key_words(self) -> dict[str, str]:

@@ -32,6 +32,8 @@ class Prepared:
     flags: tuple[str, ...] = ()
     """What the headless command turned out to need as well."""
     notes: Sequence[str] = ()
+    reports_steps: bool = False
+    """The results of `run` are the steps that were done and stay done."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Change:
     """Shows the results in place of this dialog."""
     recheck: bool = True
     """Plan again once agreed, since a host may have connected while the user read."""
+    persists: bool = False
+    switched: "Callable[[], Change] | None" = None
+    """The same change with the other answer to `persists`."""
 
 
 class PlanDialog(Dialog[bool]):
@@ -53,6 +58,7 @@ class PlanDialog(Dialog[bool]):
     BINDINGS = [
         Binding("y", "apply(False)", "Apply", tooltip="Carry the plan out"),
         Binding("F", "apply(True)", "Force", tooltip="Carry out a plan that disturbs live use"),
+        Binding("p", "switch", "Persist or not", tooltip="Plan it again with the boot files, or without"),
         Binding("enter", "done", "Done", priority=True, tooltip="Close, once it has finished"),
     ]
 
@@ -61,6 +67,7 @@ class PlanDialog(Dialog[bool]):
         self._board, self._change = board, change
         self.prepared: Prepared | None = None
         self.deed: Deed | None = None
+        self._is_due = False
         self.report: Report[Any] | None = None
 
     def body(self) -> ComposeResult:
@@ -70,7 +77,12 @@ class PlanDialog(Dialog[bool]):
 
     def on_mount(self) -> None:
         self._draw()
-        self.run_worker(self._prepare())
+        self.run_worker(self._prepare(), exclusive=True)
+
+    def action_switch(self) -> None:
+        if self._change.switched:
+            self._change, self.prepared, self.report = self._change.switched(), None, None
+            self.on_mount()
 
     @property
     def _plans(self) -> Sequence[Plan]:
@@ -85,7 +97,8 @@ class PlanDialog(Dialog[bool]):
         return any(plan.disturbs for plan in self._plans)
 
     def _command(self, force: bool) -> str:
-        return " ".join([self._change.command, *(self.prepared.flags if self.prepared else ()), *["--force"] * force])
+        command = " ".join([self._change.command, *(self.prepared.flags if self.prepared else ())])
+        return command + " --force" * (force and "--force" not in command.split())
 
     async def _prepare(self) -> None:
         try:
@@ -99,6 +112,8 @@ class PlanDialog(Dialog[bool]):
         if action == "apply":
             allowed = bool(self._steps) and self.deed is None and not self._board.fleet.why_no_changes
             return allowed and parameters[0] == self._disturbs
+        if action == "switch":
+            return self._change.switched is not None and self.deed is None
         return action != "done" or self.report is not None
 
     def action_apply(self, force: bool) -> None:
@@ -110,7 +125,8 @@ class PlanDialog(Dialog[bool]):
     async def _carry_out(self, prepared: Prepared, deed: Deed, force: bool) -> None:
         def progress(step: Step) -> None:
             deed.steps.append(step)
-            self.call_later(self._draw)
+            if not self._is_due:  # Steps can come faster than they are drawn.
+                self._is_due = self.call_later(self._draw)
 
         try:
             if self._change.recheck and list((await self._change.prepare()).plans) != list(prepared.plans):
@@ -120,8 +136,8 @@ class PlanDialog(Dialog[bool]):
             report = Report(errors=[error.as_problem(None)])
         failed = {error.host for error in report.errors}
         # What failed was rolled back, so its steps are not to be shown as done.
-        told = [result for result in report.results if isinstance(result, Step)]
-        deed.steps = told or [step for step in self._steps if step.host not in failed and None not in failed]
+        kept = [s for s in dict.fromkeys((*self._steps, *deed.steps)) if s.host not in failed and None not in failed]
+        deed.steps = list(report.results) if prepared.reports_steps else kept
         self.report, board = report, self._board
         outcome = "; ".join(error.message for error in report.errors) or "done"
         board.end(deed, Level.ERROR if report.errors else Level.OK, outcome)
@@ -138,7 +154,9 @@ class PlanDialog(Dialog[bool]):
         words = self._change.result
         parts = [marked(Level.OK, words(result)) for result in report.results] if words else []
         planned = {note for plan in self._plans for note in plan.notes}
-        parts += [marked(Level.WARNING, f"{n.host}: {n.message}") for n in report.notes if n.message not in planned]
+        told = {*planned, *(self.prepared.notes if self.prepared else ())}
+        notes = {f"{n.host}: {n.message}" if n.host else n.message: n.message for n in report.notes}
+        parts += [marked(Level.WARNING, words) for words, message in notes.items() if not told & {words, message}]
         for error in report.errors:
             if not error.findings or error.findings[0].summary not in error.message:
                 parts.append(marked(Level.ERROR, f"{error.host}: {error.message}" if error.host else error.message))
@@ -147,22 +165,31 @@ class PlanDialog(Dialog[bool]):
 
     def _verdict(self) -> Content:
         steps, report = self._steps, self.report
+        if report and self.deed and self.deed.steps and report.errors and all(e.unreachable for e in report.errors):
+            return marked(Level.WARNING, "Done only on the hosts that could be reached.")
         if report and report.errors:
             return marked(Level.ERROR, "It failed." if self.deed else "No plan could be made. Nothing was changed.")
         if report:
             return marked(Level.OK, "Done." if self.deed else "Nothing to do.")
         if self.deed:
-            return plain(f"Running: {len(self.deed.steps)} of {len(steps)} done. Esc lets it go on unseen.", "bold")
+            return plain(
+                f"Running: {len(self.deed.steps)} of {len({*steps, *self.deed.steps})} done. Esc lets it go on unseen.",
+                "bold",
+            )
         if steps and (why := self._board.fleet.why_no_changes):
             return marked(Level.WARNING, f"It cannot be applied: {why}.")
         if self._disturbs:
             return marked(Level.WARNING, "This disturbs live use. F forces it; Esc changes nothing.")
         if steps:
-            return plain(f"{count(len(steps), 'step')}. y applies; Esc changes nothing.", "bold")
+            lasts = {True: ", boot files included", False: ", boot files untouched"}[self._change.persists]
+            return plain(
+                f"{count(len(steps), 'step')}{lasts * bool(self._change.switched)}. y applies; Esc changes nothing.",
+                "bold",
+            )
         return plain("Reading the hosts to make a plan…", MUTED)
 
     def _draw(self) -> None:
-        steps = self._steps
+        steps, self._is_due = list(dict.fromkeys((*self._steps, *(self.deed.steps if self.deed else ())))), False
         shown = [step for index, step in enumerate(steps) if index < STEPS_SHOWN or step.disruptive or step.disturbs]
         parts = [plain(self._command(self._disturbs), COMMAND), Content()]
         parts += describe_steps(shown, self.deed.steps if self.deed else ())

@@ -79,7 +79,7 @@ class Poller:
         if "counters" in due and (recording := self._host.fleet.recording):
             first = fleet_after(self._host.fleet, recording, 0).add(self._host.name)
             self._state.count_from(await first.snapshot("devices", "counters"))
-        self._heard(self._state.update(snapshot, due))
+        self._heard(self._state.update(snapshot, due, self._host.fleet.plugins))
         return 0.0 if not before or self._lively or any(ON_DEMAND[part] for part in due) else time.monotonic() - started
 
     async def run(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from textwrap import wrap
 from typing import Any
 
@@ -224,17 +225,17 @@ class Table(ScrollView, can_focus=True):
         self.show(self._records, self._empty)
         self.post_message(self.Moved())
 
+    def column_at(self, x: int, gap: int = GAP) -> str | None:
+        edges = accumulate(width + gap for width in self._widths.values())
+        return next((title for title, edge in zip(self._widths, edges, strict=True) if x < MARK_WIDTH + edge), None)
+
     def on_click(self, event: events.Click) -> None:
         place = event.get_content_offset(self)
         if place is None or not self.rows:
             return
         if place.y == 0:
-            edge = MARK_WIDTH
-            for title, width in self._widths.items():
-                edge += width + GAP
-                if place.x < edge:
-                    self._order(title, reverse=title == self.sort_column and not self.reverse)
-                    break
+            if (title := self.column_at(place.x)) is not None:
+                self._order(title, reverse=title == self.sort_column and not self.reverse)
         elif (index := self.scroll_offset.y + place.y - 1) < len(self.rows):
             self.action_move(index - self.cursor)
             if event.chain > 1:

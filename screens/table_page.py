@@ -118,6 +118,8 @@ class FilteredPage(Page):
 
 
 class TablePage(FilteredPage):
+    needs_preview = False
+
     def __init__(self, topic: Topic, scope: Scope | None = None) -> None:
         super().__init__()
         self.topic, self.scope, self.tab = topic, scope or Scope(), topic.name
@@ -158,7 +160,7 @@ class TablePage(FilteredPage):
         """A short list leaves its room to the row under the cursor. A tall terminal always has some."""
         room, rows = self.size.height - FRAME_LINES, len(self.table.rows)
         spare = 0 if self.topic.stream else room - rows - 2 - self._remarks
-        lines = max(spare, room * 2 // 5 if self.has_class("-tall") else 0)
+        lines = max(spare, room * 2 // 5 if self.has_class("-tall") or self.needs_preview else 0)
         below = self.query_one("#below")
         below.display, below.styles.height = bool(rows) and lines >= PREVIEW_LINES, lines
         self.query_one("#side").display = below.display and self.has_class("-wide") and not self.topic.stream

@@ -33,9 +33,7 @@ def request_of(values: Values) -> exports.ExportRequest:
 class TargetForm(Form):
     """The chosen host's free disks are read while the user types."""
 
-    def __init__(
-        self, board: Board, start: Mapping[str, str | None], submit: Callable[[str, exports.ExportRequest], None]
-    ) -> None:
+    def __init__(self, board: Board, start: Mapping[str, str | None], submit: Callable[[Values], None]) -> None:
         self._board = board
         self._asked: set[str] = set()
         self.facts: dict[str, exports.Choices] = {}
@@ -47,10 +45,12 @@ class TargetForm(Form):
             listed("devices", "Disks", "Block devices or files; commas for several.", str, self._disks),
             listed("allow", "Allowed hosts", "Host names or NQNs, or `any`.", self._host_nqn, self._hosts),
             fields.service_field(),
+            fields.PERSIST,
             fields.key_field("secret", "Host key", "DHHC-1:…, which the allowed hosts must show."),
             fields.key_field("ctrl_secret", "Controller key", "DHHC-1:…, which the target shows them."),
+            fields.switch("twice", "Export twice", "--force: also take a disk that is exported already."),
         ]
-        super().__init__("Create a target", form, start, lambda v: submit(v["host"], request_of(v)), self._problems)
+        super().__init__("Create a target", form, start, submit, self._problems)
 
     def _facts_of(self, values: Values) -> exports.Choices | None:
         name = values.get("host")
@@ -71,7 +71,7 @@ class TargetForm(Form):
         self.review()
 
     def _problems(self, values: Values) -> dict[str, str]:
-        return exports.check(request_of(values), self._facts_of(values))
+        return exports.check(request_of(values), None if values.get("twice") else self._facts_of(values))
 
     def _addresses(self, values: Values) -> list[Choice]:
         states = self._board.states([values.get("host", "")])

@@ -1,6 +1,7 @@
 """Every topic: its columns, where its records come from, and what its page says when it is empty."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -17,6 +18,7 @@ from .board import Board
 from .host_state import HostState, connection_level, counter_key, port_level
 from .journal import Deed
 from .listing import Listing
+from .matrix import PATH_LISTING, Checked, MatrixRow
 from .paths import Path, braced, paths_of
 from .stream_topics import ATTEMPTS, EVENTS
 from .text import SEVERITIES, Level, clock, sparkline
@@ -24,7 +26,7 @@ from .topic import Topic
 from .traffic import Rate, Traffic
 
 TABS = ("home", "hosts", "ports", "targets", "connections", "attempts", "events", "map", "log")
-MORE_TABS = {"b": "traffic"}
+MORE_TABS = {"m": "matrix", "b": "traffic"}
 """By key. A narrow terminal has no room to show them."""
 _NO_RDMA = "No host here has an RDMA device."
 _GET_RDMA = "Load the adapter's driver, or press + to add a host."
@@ -257,6 +259,23 @@ MAP = Topic(
     parts=("connections", "target"),
     arrange=braced,
 )
+PATHS = Topic(
+    name="paths",
+    title="Checked paths",
+    kind=Checked,
+    listing=PATH_LISTING,
+    source=lambda board, _states: list(map(Checked, board.checker.report.matrix if board.checker.report else ())),
+    empty="No path was checked. m checks the fabric.",
+    label=lambda path: f"{path.host} to {path.cell.address}",
+    arrange=lambda paths: sorted(paths, key=attrgetter("level")),
+)
+MATRIX = replace(
+    PATHS,
+    name="matrix",
+    kind=MatrixRow,
+    empty="No path to check: nothing here is connected, or allowed on a target. M takes a fabric file.",
+    parts=("connections", "target"),
+)
 FINDINGS = Topic(
     name="findings",
     title="Findings",
@@ -268,7 +287,7 @@ FINDINGS = Topic(
         minor=("cause", "certainty"),
     ),
     source=lambda board, _states: board.open_findings(),
-    empty="No findings. d diagnoses a connect, and e explains the hosts' kernel logs.",
+    empty="No findings. d diagnoses a connect, m checks the fabric, and e explains the hosts' kernel logs.",
     label=attrgetter("summary"),
 )
 LOG = Topic(
@@ -310,4 +329,4 @@ def discovery_topic(entries: Sequence[DiscoveryEntry]) -> Topic:
 
 def all_topics(board: Board) -> dict[str, Topic]:
     inventory = (HOSTS, DEVICES, PORTS, GIDS, CM_IDS, counters_topic(board), TRAFFIC, TARGETS, CONNECTIONS, MULTIPATH)
-    return {topic.name: topic for topic in (*inventory, ATTEMPTS, EVENTS, MAP, FINDINGS, LOG, PLUGINS)}
+    return {topic.name: topic for topic in (*inventory, ATTEMPTS, EVENTS, MAP, MATRIX, PATHS, FINDINGS, LOG, PLUGINS)}

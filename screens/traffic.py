@@ -1,11 +1,12 @@
 """What goes through each RDMA port, from the difference between two readings of its counters."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from rdmaconsole.model.rdma import Port
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.plugin_registry import Registry
 from rdmaconsole.views import size
 
 from .text import Level, sparkline
@@ -14,7 +15,7 @@ RATES_KEPT = 20
 BARS_SHOWN = 10
 CounterKey = tuple[str, int | None, str, str]
 """Device, port, group and name."""
-INTERFACE = "interface"
+INTERFACE, _OWN = "interface", "the RDMA port"
 # A port's counters of received and sent data, the best first, and the bytes in their unit.
 _DATA = (
     ("counters_ext", "port_rcv_data_64", "port_xmit_data_64", 4),
@@ -37,6 +38,13 @@ def readings(snapshot: Snapshot) -> dict[CounterKey, int]:
         if statistics := counted.get(port.netdev):
             values |= {(port.device, port.port, INTERFACE, name): statistics[name] for name in ("rx_bytes", "tx_bytes")}
     return values
+
+
+def error_counters(snapshot: Snapshot, plugins: Registry) -> set[CounterKey]:
+    """Those that `check` takes for errors."""
+    from rdmaconsole.check.counters import _errors_of
+
+    return {(c.device, c.port, c.group, c.name) for c in _errors_of(snapshot, plugins)}
 
 
 def _series() -> deque[float]:
@@ -63,27 +71,25 @@ class Traffic:
     def level(self) -> Level:
         return Level.WARNING if self.rising else Level.PLAIN
 
-    def add(self, rates: Mapping[CounterKey, float]) -> None:
+    def add(self, rates: Mapping[CounterKey, float], of_errors: Container[CounterKey]) -> None:
         place = self.of.device, self.of.port
         own = {key[2:]: rate for key, rate in rates.items() if key[:2] == place}
         for group, received, sent, unit in _DATA:
-            if (group, received) in own and (group, sent) in own:
-                self.counted_by = f"interface {self.of.netdev}" if group == INTERFACE else "the RDMA port"
+            source = f"interface {self.of.netdev}" if group == INTERFACE else _OWN
+            # After a reset of the port's counters, the interface's are no stand-in: RDMA may pass them by.
+            if (group, received) in own and (group, sent) in own and (source == _OWN or self.counted_by != _OWN):
+                self.counted_by = source
                 self.received.append(own[group, received] * unit)
                 self.sent.append(own[group, sent] * unit)
                 break
-        errors = {name: rate for (_, name), rate in own.items() if is_error(name)}
+        errors = {name: rate for (group, name), rate in own.items() if (*place, group, name) in of_errors}
         self.rising = [name for name, rate in errors.items() if rate]
         if errors:
             self.errors.append(sum(errors.values()))
 
 
-def is_error(name: str) -> bool:
-    return "err" in name
-
-
 class Rate(float):
-    """It sorts as a number, and reads as a sparkline with the latest value."""
+    """It sorts as a number, and reads as a sparkline with the latest value. One value makes no line."""
 
     words: str
 
@@ -92,7 +98,7 @@ class Rate(float):
         if not (values := list(series)):
             return None
         rate = cls(values[-1])
-        rate.words = f"{sparkline(values[-BARS_SHOWN:])} " + (
+        rate.words = (f"{sparkline(values[-BARS_SHOWN:])} " if len(values) > 1 else "") + (
             f"{size(round(rate))}/s" if in_bytes else f"{rate:,.1f}/s"
         )
         return rate

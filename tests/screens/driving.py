@@ -77,8 +77,8 @@ class User:
 
 
 @asynccontextmanager
-async def console(fleet, size=(80, 24), patience=20, settle=True, **settings):
-    async with fleet, ConsoleApp(fleet, **settings).run_test(size=size, notifications=True) as pilot:
+async def console(fleet, size=(80, 24), patience=20, settle=True, checks=False, **settings):
+    async with fleet, ConsoleApp(fleet, checks=checks, **settings).run_test(size=size, notifications=True) as pilot:
         user = User(pilot, patience)
         if settle:
             await user.until(lambda: all(state.snapshot or state.error for state in user.board.hosts.values()))

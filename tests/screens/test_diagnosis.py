@@ -102,7 +102,8 @@ async def test_a_true_cause_is_found_from_an_earlier_moment_and_stamped_with_the
         await user.press("d")
         await user.sees("unknown-subsystem")
         await user.press("1")
-        await user.sees(f"as of {clock(after)}: ")
+        await user.sees("AS OF")
+        assert clock(after) in user.cursor_line
 
 
 async def test_an_event_is_diagnosed_through_the_form_by_the_facts_after_it(demo):

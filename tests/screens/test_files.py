@@ -109,7 +109,7 @@ async def test_a_key_is_made_unseen_and_a_form_takes_its_file(demo, tmp_path):
         assert user.app.screen.values["secret"].reveal() == key.strip()
 
 
-async def test_a_log_file_is_explained_and_one_that_is_not_text_is_refused(demo, tmp_path):
+async def test_a_log_file_is_explained_and_a_broken_one_is_refused(demo, tmp_path):
     (tmp_path / "a.log").write_text("[ 5.1] nvmet: connect request for invalid subsystem nqn.2026-01.io.example:x!\n")
     (tmp_path / "b.log").write_bytes(b"\x1f\x8b\x08")
     async with demo((120, 30)) as user:
@@ -117,4 +117,4 @@ async def test_a_log_file_is_explained_and_one_that_is_not_text_is_refused(demo,
         await user.sees("unknown-subsystem")
         assert user.board.deeds[-1].command == "rdmaconsole explain a.log"
         await user.press("L", "up", "enter")
-        await user.sees("b.log is compressed")
+        await user.sees("cannot read b.log")

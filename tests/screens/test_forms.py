@@ -64,7 +64,7 @@ async def test_the_connect_form_checks_as_one_types(demo, proposed):
 
 async def test_a_key_is_neither_shown_nor_logged(demo, proposed):
     async with demo() as user:
-        await user.press("5", "c", *["tab"] * 5)
+        await user.press("5", "c", *["tab"] * 6)
         await user.type(KEY_A)
         await user.sees("✓ Host key")
         await user.press("enter")
@@ -109,3 +109,24 @@ async def test_tuning_and_connecting_to_all(demo, proposed):
         tune, connect_all = (parsed(change.command) for change in proposed)
         assert (tune["controller"], tune["ctrl_loss_tmo"], tune["reconnect_delay"]) == ("nvme0", -1, None)
         assert (connect_all["traddr"], connect_all["nqn"]) == (ROCE, None)
+
+
+async def test_the_switches_reach_the_logged_command(demo, proposed):
+    async with demo() as user:
+        await user.press("5", "c")
+        for name in ("persist", "duplicate_connect", "disable_sqflow", "no_preflight"):
+            user.app.screen.query_one(f"#{name}").value = "yes"
+        user.app.screen.query_one("#timeout").value = "9"
+        await user.press("enter")
+        words = set(shlex.split(proposed[0].command))
+        assert {"--persist", "-D", "--disable-sqflow", "--no-preflight"} < words
+        assert parsed(proposed[0].command)["timeout"] == 9 and not parsed(proposed[0].switched().command)["persist"]
+
+
+async def test_maintenance_starts_from_the_row_and_names_every_host(demo, proposed):
+    async with demo() as user:
+        await user.press("5", "down", "D", "enter", "escape", "z", "enter", "escape")
+        await user.burst("R", *ROCE, "tab", "tab", "y", "enter")
+        drain, resize, resume = (parsed(change.command) for change in proposed)
+        assert (drain["traddr"], resize["nqn"], resume["traddr"]) == (IWARP, NQN, ROCE)
+        assert drain["hosts"] == resize["hosts"] == resume["hosts"] == ("target,host1,host2",)

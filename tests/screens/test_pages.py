@@ -15,6 +15,8 @@ from tests.support import command
 
 HOSTILE = "[b red]x[/][@click=app.quit]\x1b]0;t\x07\x1b[2J[/"
 SHOWN = {
+    "findings": "d diagnoses",
+    "log": "Nothing was done yet",
     "hosts": "initiator",
     "devices": "siw",
     "ports": "ACTIVE",
@@ -28,8 +30,8 @@ SHOWN = {
     "attempts": "established",
     "events": "ESTABLISHED",
     "map": "━ live ━",
-    "findings": "d diagnoses",
-    "log": "Nothing was done yet",
+    "matrix": "route-not-rdma",
+    "paths": "route-not-rdma",
     "plugins": "soft",
 }
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from rdmaconsole.screens.actions import propose
+from rdmaconsole.screens.changes import with_switch
 from rdmaconsole.screens.plan_dialog import Change, Prepared
 
 from rdmaconsole import Fleet
@@ -89,3 +90,15 @@ async def test_a_change_goes_on_unseen_guards_quitting_and_its_failure_is_told(d
         job.finish.set()
         await user.sees("Do it: the kernel said no")
         assert user.board.deeds[-1].steps == []
+
+
+async def test_p_plans_again_with_the_boot_files_and_that_plan_is_the_one_that_runs(demo):
+    jobs = {False: Job(), True: Job()}
+    async with demo() as user:
+        propose(user.app, with_switch(lambda persist: jobs[persist].change))
+        await user.sees("boot files untouched")
+        await user.press("p")
+        await user.sees("boot files included", "rdmaconsole it --persist")
+        await user.press("y", "p")
+        await user.until(lambda: jobs[True].runs)
+        assert not jobs[False].runs and user.board.deeds[-1].command == "rdmaconsole it --persist"

@@ -65,7 +65,7 @@ async def test_the_footer_says_what_a_toggle_would_do_now(demo):
 
 
 async def test_no_key_in_the_help_runs_into_its_words(demo):
-    async with demo((120, 80)) as user:
+    async with demo((120, 100)) as user:
         await user.press("question_mark")
         await user.sees("Scroll a long text down")
         for keys, words in (row for rows in key_reference().values() for row in rows):
