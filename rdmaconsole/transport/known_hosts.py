@@ -1,5 +1,9 @@
 """Host keys. They are always checked, whatever ssh_config says."""
 
+import base64
+import hmac
+import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,17 +11,43 @@ from typing import Any
 import asyncssh
 
 from rdmaconsole.errors import LoginRefused, Unreachable
+from rdmaconsole.transport.ssh_settings import Settings, beyond_us
 
 _DEFAULT_FILES = {
     "UserKnownHostsFile": ("~/.ssh/known_hosts", "~/.ssh/known_hosts2"),
     "GlobalKnownHostsFile": ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"),
 }
+_UNHASHED_NAMES = re.compile(r"^\s*+(?:@\S++\s++)?+[^|\s]\S*")
 
 
 def files_named_in(config: Any) -> tuple[Path, ...]:
     """The user's file comes first; /dev/null stands for `none`, which asyncssh would take as "do not check"."""
     named = (config.get(option, default) or ["/dev/null"] for option, default in _DEFAULT_FILES.items())
     return tuple(Path(name).expanduser() for names in named for name in names)
+
+
+def revoked_keys(name: str | None) -> list[asyncssh.SSHKey]:
+    """RevokedHostKeys. As with ssh, no host is trusted unless all of it can be read."""
+    if name in (None, "none"):
+        return []
+    try:
+        lines = map(str.strip, Path(name or "").expanduser().read_text("utf-8-sig", "replace").splitlines())
+        return [asyncssh.import_public_key(line) for line in lines if line and not line.startswith("#")]
+    except OSError as error:
+        raise Unreachable(f"cannot read RevokedHostKeys {name}: {error.strerror}") from None
+    except ValueError:
+        raise beyond_us(f"RevokedHostKeys {name}, which is not a plain list of public keys") from None
+
+
+def _hashed(name: str) -> str:
+    salt = os.urandom(20)
+    return "|1|" + "|".join(
+        base64.b64encode(part).decode() for part in (salt, hmac.digest(salt, name.encode(), "sha1"))
+    )
+
+
+def _is_short_rsa(key: Any, least_bits: int) -> bool:
+    return bool(key.get_algorithm() == "ssh-rsa" and key.pyca_key.key_size < least_bits)
 
 
 class KnownHosts:
@@ -29,7 +59,7 @@ class KnownHosts:
             with suppress(OSError):
                 for line in path.read_text("utf-8-sig", "replace").splitlines():
                     with suppress(ValueError):
-                        self.entries.load(line)
+                        self.entries.load(_UNHASHED_NAMES.sub(lambda names: names[0].lower(), line))
 
     def add(self, name: str, key: asyncssh.SSHKey) -> None:
         line = f"{name} {key.export_public_key().decode().strip()}\n"
@@ -46,23 +76,46 @@ class KnownHosts:
 class KeyCheck:
     """asyncssh's `known_hosts` for one login. It remembers enough to tell unknown from changed."""
 
-    def __init__(self, known: KnownHosts) -> None:
-        self.known = known
-        self.name = ""
+    def __init__(self, known: KnownHosts, revoked: list[asyncssh.SSHKey], settings: Settings) -> None:
+        self._known, self._revoked, self._settings = known, revoked, settings
+        self._name = ""
         self.had_entry = False
 
     def __call__(self, host: str, _address: str, port: int | None) -> Any:
-        keys = self.known.entries.match(host, "", port)
-        self.name = f"[{host}]:{port}" if port else host
-        self.had_entry = any(keys)
-        return keys
+        alias = self._settings.config.get("HostKeyAlias")
+        host, port = (alias or host).lower(), None if alias or port == 22 else port
+        self._name = f"[{host}]:{port}" if port else host
+        keys, authorities, revoked, *x509 = self._known.entries.match(host, "", port)
+        if port:  # Where asyncssh falls back on the name without a port, it forgets what was revoked with it.
+            revoked = [*revoked, *self._known.entries.match(self._name, "", None)[2]]
+        self.had_entry = any((keys, authorities, *x509))
+        least = int(self._settings.other("RequiredRSASize") or 0)
+        keys, authorities = ([key for key in some if not _is_short_rsa(key, least)] for some in (keys, authorities))
+        return (keys, authorities, [*revoked, *self._revoked], *x509)
 
-    def refusal(self, login_command: str) -> LoginRefused:
+    def algorithms(self, host: str, port: int) -> Any:
+        """Of a full HostKeyAlgorithms, those of the known keys: a host that has several would else show another."""
+        listed = self._settings.config.get("HostKeyAlgorithms")
+        if not listed or listed[0] in "+-^":
+            return ()
+        keys, authorities, *_ = self(host, "", port)
+        known = {name.decode() for key in keys for name in key.sig_algorithms}
+        return () if authorities else [name for name in listed.split(",") if name in known] or ()
+
+    def trust(self, key: asyncssh.SSHKey) -> None:
+        hashed = self._settings.other("HashKnownHosts") in ("yes", "true")
+        self._known.add(_hashed(self._name) if hashed else self._name, key)
+
+    def refusal(self, login_command: str, reason: str) -> LoginRefused:
+        if "is revoked" in reason:
+            return LoginRefused("its host key is revoked, in known_hosts or by RevokedHostKeys")
         if self.had_entry:
             return LoginRefused(
-                "its host key has changed, or is revoked: it is not the one in known_hosts. Either the host was "
-                f"reinstalled or this is another machine. Check the key; `{login_command}` names the entry to mend"
+                "its host key has changed, or is of a kind that ssh_config forbids. Either the host was reinstalled "
+                f"or this is another machine. Check the key; `{login_command}` names the entry to mend"
             )
+        if self._settings.other("VerifyHostKeyDNS"):
+            return LoginRefused(f"its host key is unknown, and {beyond_us('VerifyHostKeyDNS')}")
         return LoginRefused(
-            f"its host key is unknown (not in {self.known.path}). Check and accept it once with `{login_command}`"
+            f"its host key is unknown (not in {self._known.path}). Check and accept it once with `{login_command}`"
         )

@@ -6,19 +6,20 @@ import os
 import shlex
 import socket
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import asyncssh
-from asyncssh.config import SSHClientConfig
 
 from rdmaconsole.errors import LoginRefused, Unreachable
 from rdmaconsole.transport.access import Access
 from rdmaconsole.transport.gates import Gates
 from rdmaconsole.transport.known_hosts import KeyCheck
 from rdmaconsole.transport.prompts import Prompts
-from rdmaconsole.transport.ssh_config import SshConfig
+from rdmaconsole.transport.proxy_command import proxy_socket
+from rdmaconsole.transport.ssh_settings import Settings
 
 LOGIN_LIMIT = 15.0
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -31,6 +32,12 @@ class _Observer(asyncssh.SSHClient):
 
     key: asyncssh.SSHKey | None = None
     takes_password = False
+
+    def __init__(self) -> None:
+        self.proxy = ExitStack()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.proxy.close()
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         self.key = key
@@ -45,26 +52,21 @@ class _Observer(asyncssh.SSHClient):
 
 
 class Login:
-    def __init__(self, access: Access, files: SshConfig) -> None:
-        self._access, self._config_file = access, files.given
+    def __init__(self, access: Access, settings: Settings, config_file: Path | None) -> None:
+        self._access, self._config_file, self.config = access, config_file, settings.config
         user, self._name, port = access.user, str(access.address), access.port
-        try:
-            self._paths = files.paths(self._name)
-            self.config: Any = SSHClientConfig.load(
-                None, self._paths, False, False, False, getpass.getuser(), user or (), self._name, port or ()
-            )
-        except (ValueError, OSError) as error:
-            raise Unreachable(f"cannot work out how to log in: {error}") from None
-        self._given: dict[str, Any] = {"username": user or (), "port": port or ()}
+        self._given = {"config": [settings.path], "username": user or (), "port": port or (), **_as_ssh(self.config)}
         if not self.config.get("Ciphers"):
             self._given["encryption_algs"] = "^aes256-gcm@openssh.com"  # asyncssh's ChaCha20 costs far more a packet.
         self._user = str(user or self.config.get("User") or getpass.getuser())
-        self.server = f"{self.config.get('Hostname', self._name)} port {port or self.config.get('Port', 22)}"
+        self._place = (self.config.get("Hostname", self._name), port or self.config.get("Port", 22))
+        self.server = "{} port {}".format(*self._place)
+        self._proxy = settings.other("ProxyCommand")
         self._seen = _Observer()
 
     async def run(self, tunnel: Connection | None, check: KeyCheck, prompts: Prompts, gates: Gates) -> Connection:
         # A ProxyCommand most often logs in to a bastion anew for each host, and which one we cannot tell.
-        server = "proxy" if self.config.get("ProxyCommand") and not tunnel else (tunnel, self.server)
+        server = "proxy" if self._proxy and not tunnel else (tunnel, self.server)
 
         async def attempt(**credentials: Any) -> Connection:
             async with gates.turn(server):
@@ -83,6 +85,7 @@ class Login:
         raise LoginRefused(
             f"login refused for user {self._user} (permission denied): no key or password was accepted. "
             "Without a terminal, a key that has a passphrase must be in ssh-agent"
+            + (". PKCS11Provider needs `--ssh-command ssh`" if self.config.get("PKCS11Provider") else "")
         )
 
     async def _accept_new_key(self, check: KeyCheck, prompts: Prompts) -> bool:
@@ -92,13 +95,13 @@ class Login:
         question = f"The host key of {self._name} is unknown: {key.get_algorithm()} {key.get_fingerprint()}. Trust it?"
         if not await prompts.agreed(question):
             return False
-        check.known.add(check.name, key)
+        check.trust(key)
         return True
 
     async def _typed_credentials(self, prompts: Prompts) -> AsyncIterator[dict[str, Any]]:
         takes_password = self._seen.takes_password
         for path in self._key_files() or (Path(name).expanduser() for name in _DEFAULT_KEYS):
-            if _is_encrypted(path):
+            if _kind_of(path) == "encrypted":
                 async for passphrase in prompts.secrets(str(path), f"Passphrase for {path}"):
                     with suppress(asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
                         keys = await asyncio.to_thread(asyncssh.load_keypairs, path, passphrase)
@@ -109,37 +112,51 @@ class Login:
                 yield {"password": password, "client_keys": None}
 
     def _key_files(self) -> Any:
-        """The IdentityFiles that exist: ssh passes over a missing one, where asyncssh gives up."""
+        """The IdentityFiles of any use: ssh passes over the others, where asyncssh gives up."""
         names = (self._access.key_file, *(self.config.get("IdentityFile") or ()))
         named = [Path(name).expanduser() for name in names if name]
-        present = [path for path in named if os.access(path, os.R_OK)]
+        # With IdentitiesOnly, a public key picks one of the agent's.
+        useless = ("unreadable",) if self.config.get("IdentitiesOnly") else ("unreadable", "other")
+        present = [path for path in named if _kind_of(path) not in useless]
         if named and not present:
             return None if self.config.get("IdentitiesOnly") else []
         return present or ()
 
+    async def _connect(self, check: KeyCheck, arguments: dict[str, Any]) -> Connection:
+        seen = self._seen = _Observer()
+        if self._proxy and not arguments["tunnel"]:
+            (host, port), alias = self._place, self.config.get("HostKeyAlias") or self._name
+            tokens = {"h": host, "p": port, "n": self._name, "r": self._user, "k": alias}
+            arguments["sock"] = seen.proxy.enter_context(proxy_socket(self._proxy, tokens))
+        try:
+            return await asyncssh.connect(
+                self._name,
+                client_factory=lambda: seen,
+                known_hosts=check,
+                server_host_key_algs=check.algorithms(*self._place),
+                ignore_encrypted=True,
+                agent_forwarding=False,
+                x11_forwarding=False,
+                connect_timeout=None,
+                **(self._given | arguments),
+            )
+        except BaseException:
+            seen.proxy.close()
+            raise
+
     async def _attempt(self, check: KeyCheck, **arguments: Any) -> Connection:
         limit = self.config.get("ConnectTimeout") or LOGIN_LIMIT
-        self._seen = _Observer()
         try:
             async with asyncio.timeout(limit):
-                return await asyncssh.connect(
-                    self._name,
-                    config=self._paths or None,
-                    client_factory=lambda: self._seen,
-                    known_hosts=check,
-                    ignore_encrypted=True,
-                    agent_forwarding=False,
-                    connect_timeout=None,
-                    **self._given,
-                    **arguments,
-                )
+                return await self._connect(check, arguments)
         except TimeoutError:
             raise Unreachable(f"timed out: no SSH login to {self.server} within {limit:g} s") from None
         except asyncssh.PermissionDenied:
             raise
         except asyncssh.Error as error:
             if isinstance(error, asyncssh.HostKeyNotVerifiable) or (check.had_entry and "host key" in error.reason):
-                raise check.refusal(shlex.join(["ssh", *self._access.ssh_words(self._config_file)])) from None
+                command = shlex.join(["ssh", *self._access.ssh_words(self._config_file)])
+                raise check.refusal(command, error.reason) from None
             raise Unreachable(f"SSH to {self.server} failed: {error.reason}") from None
         except socket.gaierror as error:
             raise Unreachable(f"cannot resolve the name {self.server.split()[0]}: {error.strerror}") from None
@@ -148,9 +165,32 @@ class Login:
             raise Unreachable(f"cannot connect to {self.server}: {os.strerror(code) if code else error}") from None
 
 
-def _is_encrypted(path: Path) -> bool:
+def _as_ssh(config: Any) -> dict[str, Any]:
+    """Arguments for the settings that asyncssh would act on in another way than ssh does."""
+    certificates: list[asyncssh.SSHCertificate] = []
+    for name in config.get("CertificateFile") or ():
+        with suppress(OSError, ValueError):
+            certificates += asyncssh.load_certificates(Path(name).expanduser())
+    agent = config.get("IdentityAgent") or ""
+    return {
+        "client_certs": certificates,
+        "pkcs11_provider": None,
+        "agent_path": os.environ.get(agent.lstrip("$")) if agent == "SSH_AUTH_SOCK" or agent[:1] == "$" else (),
+        "keepalive_count_max": config.get("ServerAliveCountMax", 3) or 1,
+    }
+
+
+def _kind_of(path: Path) -> str:
     try:
-        asyncssh.read_private_key(path)
-    except (asyncssh.KeyImportError, OSError) as error:
-        return "Passphrase" in str(error)
-    return False
+        return _key_kind(path, path.stat().st_ctime_ns)
+    except OSError:
+        return "unreadable"
+
+
+@cache
+def _key_kind(path: Path, _changed: int) -> str:
+    try:
+        asyncssh.read_private_key(path, unsafe_skip_rsa_key_validation=True)  # The login validates it.
+    except ValueError as error:
+        return "encrypted" if "Passphrase" in str(error) else "other"
+    return "private"

@@ -15,7 +15,7 @@ from rdmaconsole.transport.prompts import Prompts
 QUESTION_LIMIT = 4096
 # A password may fit other hosts too. Anything else may be a code that is good for one login, or a host that poses as
 # ssh asking for a key's passphrase.
-_PASSWORD = re.compile(r"(\S+)@\S+'s password:|\((\S+)@\S+\) Password:")
+_PASSWORD = re.compile(r"(\S+)@[^\s@]+'s password:|\((\S+)@[^\s@]+\) Password:")
 
 
 class Questions:

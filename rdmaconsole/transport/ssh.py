@@ -17,8 +17,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # asyncssh imports ciphers that cryptography has deprecated.
     import asyncssh
 
-    from rdmaconsole.transport.known_hosts import KeyCheck, KnownHosts, files_named_in
+    from rdmaconsole.transport.known_hosts import KeyCheck, KnownHosts, files_named_in, revoked_keys
     from rdmaconsole.transport.login import Connection, Login
+    from rdmaconsole.transport.ssh_settings import Resolver
 
 JUMP_LIMIT = 8
 
@@ -58,8 +59,10 @@ class SshClient:
 
     def __init__(self, config_file: Path | None, prompts: Prompts) -> None:
         self._config = SshConfig(config_file)
+        self._resolver = Resolver(self._config)
         self._prompts = prompts
         self._known_hosts = cache(KnownHosts)
+        self._revoked = cache(revoked_keys)
         self._jumps: dict[object, asyncio.Task[Connection]] = {}
         self._connections: dict[object, Connection] = {}
         self._gates = Gates()
@@ -102,9 +105,10 @@ class SshClient:
         return await asyncio.shield(task)
 
     async def _login(self, access: Access, hops: tuple[str, ...] | None, depth: int) -> Connection:
-        login = Login(access, self._config)
+        settings = await self._resolver.settings(access)
+        known = self._known_hosts(files_named_in(settings.config))
+        check = KeyCheck(known, self._revoked(settings.other("RevokedHostKeys")), settings)
         if hops is None:
-            hops = tuple(hop for hop in (access.jump or login.config.get("ProxyJump") or "").split(",") if hop)
+            hops = tuple(hop for hop in (access.jump or settings.config.get("ProxyJump") or "").split(",") if hop)
         tunnel = await self._jump(hops, depth) if hops else None
-        check = KeyCheck(self._known_hosts(files_named_in(login.config)))
-        return await login.run(tunnel, check, self._prompts, self._gates)
+        return await Login(access, settings, self._config.given).run(tunnel, check, self._prompts, self._gates)

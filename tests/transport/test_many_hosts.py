@@ -21,23 +21,31 @@ from tests.transport.visiting import visit
     ("block", "most"),
     [
         ("HostName 127.0.0.1", gates.LOGINS_PER_SERVER),
-        ("ProxyCommand ssh -W %h:%p bastion", gates.LOGINS_PER_SERVER),
+        pytest.param("ProxyCommand false", gates.LOGINS_PER_SERVER, marks=pytest.mark.needs("ssh")),
         ("Port 22", gates.LOGINS_AT_ONCE),
     ],
 )
 async def test_logins_are_bounded(site, monkeypatch, block, most):
-    pending = Counter()
+    pending, all_wait, run = Counter(), asyncio.Event(), Login.run
+
+    def counted(*arguments):
+        pending["begun"] += 1
+        if pending["begun"] == gates.LOGINS_AT_ONCE:
+            all_wait.set()
+        return run(*arguments)
 
     async def attempt(*_arguments, **_settings):
         pending["now"] += 1
         pending["most"] = max(pending["most"], pending["now"])
+        await all_wait.wait()
         await asyncio.sleep(0.001)
         pending["now"] -= 1
         raise Unreachable("no further")
 
     monkeypatch.setattr(Login, "_attempt", attempt)
+    monkeypatch.setattr(Login, "run", counted)
     site.config.write_text(f"Host *\n  {block}\n")
-    assert len((await visit(site, "n[1-150]"))[1]) == 150
+    assert len((await visit(site, "n[1-100]"))[1]) == 100
     assert pending["most"] == most
 
 
@@ -51,11 +59,11 @@ def test_a_long_ssh_config_means_the_same_when_narrowed_to_one_host(tmp_path):
     for host in ("n1", "n2", "n3", "n4", "n10", "n11", "alias7", "N4", "stranger"):
         whole, narrowed = (
             SSHClientConfig.load(None, paths, False, False, False, getpass.getuser(), (), host, ()).get_options(False)
-            for paths in ([tmp_path / "config"], config.paths(host))
+            for paths in ([tmp_path / "config"], [config.saved(config.text(host))])
         )
         assert narrowed == whole
-        assert len(config.paths(host)[0].read_text()) < 400
-    [copy] = config.paths("n1")
+        assert len(config.text(host)) < 400
+    copy = config.saved(config.text("n1"))
     config.close()
     assert not copy.parent.exists()
 

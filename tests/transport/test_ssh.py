@@ -37,7 +37,15 @@ async def test_each_bad_host_gets_its_own_message_and_holds_up_no_other(site):
 
 
 @pytest.mark.parametrize(
-    "option", ["UserKnownHostsFile none", "UserKnownHostsFile /dev/null", "StrictHostKeyChecking no"]
+    "option",
+    [
+        "UserKnownHostsFile none",
+        "UserKnownHostsFile /dev/null",
+        "StrictHostKeyChecking no",
+        "StrictHostKeyChecking accept-new",
+        "UserKnownHostsFile none # read by ssh",
+        "NoHostAuthenticationForLocalhost yes",
+    ],
 )
 async def test_no_setting_turns_off_host_key_checks(site, option):
     server = await site.add("a", option, trusted=False)

@@ -1,0 +1,30 @@
+"""ProxyCommand, run as ssh runs it. asyncssh would use no shell, and take its standard error for the host's data."""
+
+import os
+import re
+import socket
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+
+@contextmanager
+def proxy_socket(command: str, tokens: Mapping[str, object]) -> Iterator[socket.socket]:
+    """The caller closes the socket."""
+
+    def expand(token: re.Match[str]) -> str:
+        if token[1] not in ("%", *tokens):
+            raise ValueError(f"its ProxyCommand has the unknown token {token[0]}")
+        return str(tokens.get(token[1], "%"))
+
+    words = [os.environ.get("SHELL") or "/bin/sh", "-c", "exec " + re.sub("%(.?)", expand, command)]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            words, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=subprocess.DEVNULL, start_new_session=True
+        )
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.wait()
