@@ -1,6 +1,7 @@
 """A live fabric as a fabric file, and one live target as nvmetcli's JSON."""
 
 import io
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ from rdmaconsole.model.target import HostEntry, Namespace, Subsystem, Target, Ta
 Node = dict[str, Any]
 _TEXT_FIELDS = ("uuid", "nguid", "serial", "model", "firmware", "nvme_version", "dhgroup")
 _FLAG_FIELDS = ("pi_enable", "buffered_io")
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}|0x[0-9a-fA-F]{1,16}")
 # What a connect gets when it asks for nothing.
 _CONNECT_DEFAULTS = {
     "iopolicy": "numa",
@@ -51,8 +53,12 @@ def _fields(section: type[spec.Section], attrs: Mapping[str, str]) -> Node:
         text = left.pop(name)
         if field == "hash":
             node[field] = text.removeprefix("hmac(").removesuffix(")")
+        elif field in _TEXT_FIELDS:
+            node[field] = text
+        elif _NUMBER.fullmatch(text):
+            node[field] = text == "1" if field in _FLAG_FIELDS else int(text, 0)
         else:
-            node[field] = text if field in _TEXT_FIELDS else text == "1" if field in _FLAG_FIELDS else int(text, 0)
+            left[name] = text
     return _said(node | {"attrs": left})
 
 
@@ -181,8 +187,20 @@ def fabric_node(read: Sequence[tuple[Snapshot, Storage]], *, show_secrets: bool 
 
 def to_yaml(node: Node) -> str:
     from ruamel.yaml import YAML
+    from ruamel.yaml.emitter import Emitter
+
+    class Escaping(Emitter):
+        """Text that a terminal would obey goes in double quotes, with all but ASCII escaped."""
+
+        def process_scalar(self) -> None:
+            self.allow_unicode = self.event.value.isprintable()
+            if not self.allow_unicode:
+                self.style = '"'
+            super().process_scalar()
+            self.allow_unicode = True
 
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Emitter = Escaping
     yaml.default_flow_style, yaml.width = False, 4096
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True

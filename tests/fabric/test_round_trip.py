@@ -119,3 +119,25 @@ def test_the_export_of_a_recording_plans_no_change_on_it(tmp_path):
     assert command.run_json("plan", tmp_path / "f.yaml", "--prune", *replay)["results"] == []
     (tmp_path / "f.yaml").write_text(exported.replace("nsid: 1", "nsid: 9"))
     assert command.run_json("plan", tmp_path / "f.yaml", "--exit-code", "--prune", *replay, expect=1)["results"]
+
+
+def exported(**attrs):
+    live = Target(subsystems={"s": Subsystem(nqn="s", allow_any=True, attrs=attrs)})
+    return fabric_node([(Snapshot(host="t", time=0, system=SYSTEM, target=live), Storage())])
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [("0x10", {"qid_max": 16}), *((odd, {"attrs": {"attr_qid_max": odd}}) for odd in ("many", "", "010", "9" * 5000))],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_should_be_a_number_and_is_not_is_exported_as_it_reads(text, written):
+    assert exported(attr_qid_max=text)["targets"]["t"]["subsystems"]["s"] == {"allow_any": True, **written}
+
+
+@pytest.mark.parametrize("odd", "\u202e\u2066\x1b\x7f\x85\x9b\r\n\u2028\ud800", ids=ascii)
+def test_what_a_terminal_would_obey_is_escaped_in_an_export(odd):
+    node = {f"k{odd}": [f"a{odd}b"], "plain": "café"}
+    text = to_yaml(node)
+    assert text.replace("\n", "").isprintable() and "café" in text
+    assert Document("f.yaml", text).data == node
