@@ -34,6 +34,8 @@ def read_key(path: Path) -> Secret:
             lines = [line.strip() for line in file.read(KEY_FILE_LIMIT).splitlines()]
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the key in {path}: {getattr(error, 'strerror', error)}") from None
+    if any("\0" in line for line in lines):
+        raise InputError(f"{path} is not UTF-8 text; if it is UTF-16, as PowerShell's > writes, save it again as UTF-8")
     keys = [line for line in lines if line and not line.startswith("#")]
     if len(keys) != 1:
         raise InputError(f"{path} must hold one key; it has {len(keys)} lines that are not comments")

@@ -32,3 +32,11 @@ def test_a_file_with_two_keys_is_refused(tmp_path):
     (path := tmp_path / "key").write_text(f"{KEY_A}\n{KEY_A}\n")
     with pytest.raises(InputError, match="must hold one key"):
         read_key(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+@pytest.mark.parametrize("end", ["", "\r\n"])
+def test_a_key_file_in_utf16_is_refused_as_such(tmp_path, encoding, end):
+    (path := tmp_path / "key").write_bytes((KEY_A + end).encode(encoding))
+    with pytest.raises(InputError, match="UTF-16"):
+        read_key(path)
