@@ -47,7 +47,7 @@ def _read_depth(adapter: Adapter) -> str | None:
 
 
 def _failures(adapter: Adapter) -> str | None:
-    rows = re.findall(r"(\w+): +(\d+) +(\d+) +\d+ +([1-9]\d*)$", adapter.text(_STATS) or "", re.MULTILINE)
+    rows = re.findall(r"\b(\w+): +(\d+) +(\d+) +\d+ +([1-9]\d*)$", adapter.text(_STATS) or "", re.MULTILINE)
     return (
         ", ".join(f"{name} ran out {fails} times ({now} of {total} in use)" for name, total, now, fails in rows) or None
     )

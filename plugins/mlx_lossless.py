@@ -100,7 +100,8 @@ def _service_level(initiator: End | None, tos: int) -> int | None:
     egress = re.search(r"EGRESS priority mappings:(.*)", initiator.text(_VLAN % vlan) or "")
     if egress is None:
         return None
-    return int(dict(re.findall(r"(\d+):(\d+)", egress[1])).get(str(_SOCKET_PRIORITIES[tos >> 3 & 3]), 0))
+    priorities = dict(re.findall(r"\b(\d+):(\d)\b", egress[1]))
+    return int(priorities.get(str(_SOCKET_PRIORITIES[tos >> 3 & 3]), 0))
 
 
 def _lanes(end: End | None, connect: Connect) -> list[_Lane]:

@@ -60,7 +60,7 @@ def _secret(file: Tree) -> Secret | None:
 
 
 def _connection(snapshot: Snapshot, name: str, tree: Tree, subsystem: str | None) -> Connection:
-    address = dict(re.findall(r"(\w+)=([^,]*)", tree["address"].text or ""))
+    address = dict(re.findall(r"\b(\w+)=([^,]*)", tree["address"].text or ""))
     queues, sqsize = tree["queue_count"].number, tree["sqsize"].number
     return Connection(
         host=snapshot.host,

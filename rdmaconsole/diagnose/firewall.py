@@ -13,6 +13,7 @@ from rdmaconsole.model.facts import Answer
 from rdmaconsole.model.finding import Evidence
 
 _DENIES = re.compile(r"\b(drop|reject)\b", re.IGNORECASE)
+_PORTS = re.compile(r"\b(\d{1,5})(?:[-:](\d{1,5}))?\b")
 _OUTGOING_HOOKS = ("output", "postrouting", "egress")
 
 
@@ -62,8 +63,8 @@ def _iptables_rules(tool: str, saved: str) -> Iterator[Rule]:
 
 def _names_port(text: str, protocol: str, port: int) -> bool | None:
     """None if the rule names no port at all."""
-    lists = re.findall(r"[sd]ports? (\{[^}]*\}|[\d,:-]+)", text)
-    spans = [(int(a), int(b or a)) for ports in lists for a, b in re.findall(r"(\d+)(?:[-:](\d+))?", ports)]
+    lists = re.findall(r"[sd]ports? (\{[^{}]*\}|[\d,:-]+)", text)
+    spans = [(int(a), int(b or a)) for ports in lists for a, b in _PORTS.findall(ports)]
     other = "tcp" if protocol == "udp" else "udp"
     if re.search(rf"\b({other}|icmp\w*)\b", text.partition("reject")[0]) and protocol not in text:
         return False
@@ -72,7 +73,7 @@ def _names_port(text: str, protocol: str, port: int) -> bool | None:
 
 def _names_address(text: str, addresses: list[str]) -> bool | None:
     networks = []
-    for word in re.findall(r"[0-9a-f]*[.:][0-9a-f.:]+(?:/\d+)?", text):
+    for word in re.findall(r"(?<![0-9a-f])[0-9a-f]*[.:][0-9a-f.:]+(?:/\d+)?", text):
         with suppress(ValueError):
             networks.append(ipaddress.ip_network(word, strict=False))
     ips = [ip for ip in map(parse_ip, addresses) if ip]

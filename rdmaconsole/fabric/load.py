@@ -1,6 +1,7 @@
 """Reading a fabric file or nvmetcli's JSON into what is wished of each host. No host is touched."""
 
 import ipaddress
+from collections import defaultdict
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from rdmaconsole.fabric.convert import convert
 from rdmaconsole.fabric.document import Document, at, suggestion
 from rdmaconsole.fabric.roster import Roster, items
 from rdmaconsole.fabric.targets import UNREAD, TargetReader, split_address
-from rdmaconsole.model.address import is_wildcard, parse_ip
+from rdmaconsole.model.address import IP, is_wildcard, parse_ip
 from rdmaconsole.model.base import Record
 from rdmaconsole.model.initiator import ConnectOptions
 from rdmaconsole.model.secret import Secret
@@ -72,18 +73,30 @@ def _arrays(file: spec.FabricFile, roster: Roster, targets: dict[str, Target]) -
 class _ConnectionReader:
     def __init__(self, roster: Roster, folder: Path, targets: dict[str, Target], arrays: dict[str, Target]) -> None:
         self._roster, self._folder, self._targets = roster, folder, targets
-        self._servers = [*targets.values(), *arrays.values()]
+        self._ports: dict[str, list[TargetPort]] = {}
+        self._listeners: dict[tuple[str, IP | None], list[tuple[str, TargetPort]]] = defaultdict(list)
+        for name, server in (*targets.items(), *arrays.items()):
+            self._index(name, server)
         self.paths: dict[str, dict[object, WantedPath]] = {}
         self._policies: dict[tuple[str, str], str] = {}
         self._count = 0
 
+    def _index(self, name: str, server: Target) -> None:
+        """The RDMA ports by NQN, and those of targets by NQN and address, which is None for a wildcard."""
+        for nqn in server.subsystems:
+            self._ports.setdefault(nqn, [])
+        for port in server.ports.values():
+            for nqn in set(port.subsystems) if port.trtype == "rdma" else ():
+                self._ports[nqn].append(port)
+                if name in self._targets:
+                    self._listeners[nqn, None if is_wildcard(port.traddr) else parse_ip(port.traddr)] += [(name, port)]
+
     def _default_paths(self, nqn: str) -> list[spec.Path]:
-        known = [name for target in self._servers for name in target.subsystems]
-        if nqn not in known:
+        if nqn not in self._ports:
             with at("nqn"):
-                hint = suggestion(nqn, known) or "; give its `paths`"
+                hint = suggestion(nqn, self._ports) or "; give its `paths`"
                 raise InputError(f"no target in this file has the subsystem {nqn}{hint}")
-        ports = [port for target in self._servers for port in target.ports_of(nqn) if port.trtype == "rdma"]
+        ports = self._ports[nqn]
         if not ports or any(is_wildcard(port.traddr) or "%" in port.traddr for port in ports):
             why = "a port's address is a wildcard or link-local" if ports else "no RDMA port serves it"
             raise InputError(f"give the `paths` to {nqn}: {why}")
@@ -92,9 +105,9 @@ class _ConnectionReader:
     def _target_of(self, options: ConnectOptions) -> str | None:
         found = [
             (is_wildcard(port.traddr), name)
-            for name, target in self._targets.items()
-            for port in target.ports.values()
-            if port.serves(options.traddr, options.trsvcid) and options.nqn in port.subsystems
+            for address in {parse_ip(options.traddr), None}
+            for name, port in self._listeners[options.nqn, address]
+            if port.serves(options.traddr, options.trsvcid)
         ]
         return min(found)[1] if found and (len(found) == 1 or not min(found)[0]) else None
 
