@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from rdmaconsole.collect import adapters
 from rdmaconsole.collect import snapshot as collect
+from rdmaconsole.collect.answers import MALFORMED
 from rdmaconsole.errors import InputError, RdmaconsoleError, Unreachable, internal_error
 from rdmaconsole.model.facts import Answer, Query
 from rdmaconsole.model.report import Report
@@ -179,7 +180,7 @@ class Fleet:
                 raise
             except RdmaconsoleError as error:
                 return Report(errors=[error.as_problem(host.name)])
-            except collect.MALFORMED as error:
+            except MALFORMED as error:
                 return Report(errors=[internal_error(error).as_problem(host.name)])
 
         report: Report[T] = Report()

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from rdmaconsole.check.causes import finding, not_checked
 from rdmaconsole.collect import storage
-from rdmaconsole.collect.answers import NEEDS_ROOT
-from rdmaconsole.collect.snapshot import MALFORMED
+from rdmaconsole.collect.answers import MALFORMED, NEEDS_ROOT
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.initiator import Connection

@@ -25,7 +25,7 @@ from rdmaconsole.cm.filters import Filter
 from rdmaconsole.cm.timeline import PATIENCE_SECONDS, Timeline
 from rdmaconsole.cm.tracker import Pace, Tracker
 from rdmaconsole.collect import trace
-from rdmaconsole.collect.snapshot import MALFORMED
+from rdmaconsole.collect.answers import MALFORMED
 from rdmaconsole.errors import RdmaconsoleError, Unreachable
 from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.event import ERROR, NOTE, READY, Event, Extras

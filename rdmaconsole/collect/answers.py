@@ -1,6 +1,7 @@
 """Taking a fact's value, or saying why there is none."""
 
 import errno
+import struct
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -13,7 +14,7 @@ from rdmaconsole.model.snapshot import Snapshot
 
 NEEDS_ROOT = "it needs root (try --sudo)"
 # What parsing raises when a host's answer has the wrong shape.
-MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
 
 P = ParamSpec("P")
 T = TypeVar("T")

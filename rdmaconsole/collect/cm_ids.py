@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from rdmaconsole.collect import nldev
+from rdmaconsole.collect import netlink, nldev
 from rdmaconsole.collect.answers import value_of
 from rdmaconsole.model.facts import Query
 from rdmaconsole.model.rdma import CmId
@@ -41,7 +41,7 @@ def parse(host: str, census: Census) -> list[CmId]:
             cm_ids.append(
                 {
                     "host": host,
-                    "device": message.get_attr("DEV_NAME"),
+                    "device": netlink.text(message, "DEV_NAME"),
                     "port": entry.get_attr("PORT_INDEX"),
                     "id": entry.get_attr("RES_CM_IDN"),
                     "state": _STATES[state] if state < len(_STATES) else str(state),

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from rdmaconsole.collect import nldev
+from rdmaconsole.collect import netlink, nldev
 from rdmaconsole.collect.answers import tree_of
 from rdmaconsole.model.facts import Query, Tree, tree_query
 from rdmaconsole.model.net import Netdev
@@ -132,8 +132,8 @@ def _port(snapshot: Snapshot, name: str, device: Tree, number: int, bound: str |
 
 def build(snapshot: Snapshot) -> dict[str, Any]:
     messages = nldev.decode(snapshot.facts["rdma_ports"].value or [])
-    bound = {(m.get_attr("DEV_NAME"), m.get_attr("PORT_INDEX")): m.get_attr("NDEV_NAME") for m in messages}
-    indexes = {m.get_attr("DEV_NAME"): m.get_attr("DEV_INDEX") for m in messages}
+    bound = {(netlink.text(m, "DEV_NAME"), m.get_attr("PORT_INDEX")): netlink.text(m, "NDEV_NAME") for m in messages}
+    indexes = {netlink.text(m, "DEV_NAME"): m.get_attr("DEV_INDEX") for m in messages}
     devices, ports = [], []
     for name, tree in tree_of(snapshot, "infiniband").items():
         own = [_port(snapshot, name, tree, n, bound.get((name, n))) for n, _ in tree["ports"].numbered()]

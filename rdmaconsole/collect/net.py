@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from socket import AF_INET, AF_INET6
 from typing import Any
 
 from pyroute2.netlink.rtnl import RTM_GETADDR, RTM_GETLINK
@@ -36,6 +37,8 @@ def queries() -> list[Query]:
 def _addresses(replies: Sequence[str]) -> dict[int, list[Address]]:
     by_index = defaultdict(list)
     for message in netlink.decode(ifaddrmsg, replies):
+        if message["family"] not in (AF_INET, AF_INET6):  # Such as MCTP, to a BMC.
+            continue
         if ip := message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS"):
             usable = not message["flags"] & (IFA_F_TENTATIVE | IFA_F_DADFAILED)
             by_index[message["index"]].append(Address(ip=ip, prefix=message["prefixlen"], usable=usable))
@@ -77,6 +80,6 @@ def steady_facts(snapshot: Snapshot) -> tuple[list[str], list[str]]:
 def build(snapshot: Snapshot) -> dict[str, Any]:
     link_replies, address_replies = steady_facts(snapshot)
     links = netlink.decode(ifinfmsg, link_replies)
-    names = {link["index"]: link.get_attr("IFLA_IFNAME") for link in links}
+    names = {link["index"]: netlink.text(link, "IFLA_IFNAME") for link in links}
     addresses = _addresses(address_replies)
     return {"netdevs": tuple(_netdev(link, names, addresses[link["index"]]) for link in links)}

@@ -35,6 +35,12 @@ def only_attributes(reply: str, start: int, kinds: Container[int]) -> str:
     return base64.b64encode(_LENGTH.pack(_LENGTH.size + len(body)) + body).decode()
 
 
+def text(message: Any, attribute: str) -> Any:
+    """pyroute2 leaves a name as bytes unless it is UTF-8. This spells it as the agent does one from sysfs."""
+    value = message.get_attr(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
 def decode(message_class: Any, replies: Sequence[str]) -> list[Any]:
     messages = [message_class(base64.b64decode(reply)) for reply in replies]
     try:

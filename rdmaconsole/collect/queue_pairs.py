@@ -31,7 +31,7 @@ def query() -> Query:
 def failed_cm_ports(answer: Answer) -> set[tuple[str, int]] | None:
     """The ports whose GSI queue pair, which carries all CM messages, is in the error state."""
     return {
-        (message.get_attr("DEV_NAME"), entry.get_attr("PORT_INDEX"))
+        (netlink.text(message, "DEV_NAME"), entry.get_attr("PORT_INDEX"))
         for message in netlink.decode(qpmsg, answer.value or [])
         for table in message.get_attrs("RES_QP")
         for entry in table.get_attrs("RES_QP_ENTRY")

@@ -1,15 +1,13 @@
 """The parts of a snapshot: which facts each needs, and how it is built from them."""
 
-import struct
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Protocol, cast
 
-import msgspec
 from msgspec.structs import replace
 
 from rdmaconsole.collect import system
-from rdmaconsole.collect.answers import Gap
+from rdmaconsole.collect.answers import MALFORMED, Gap
 from rdmaconsole.errors import InputError, RdmaconsoleError
 from rdmaconsole.model.facts import Answer, Query
 from rdmaconsole.model.snapshot import Snapshot
@@ -27,8 +25,6 @@ PARTS: dict[str, tuple[str, ...]] = {
     "kernel_log": (),
 }
 _RESTLESS = ("cm_ids", "counters", "kernel_log")
-# What parsing raises when a host's answer has the wrong shape.
-MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, struct.error)
 
 Built = dict[str, tuple[object, dict[str, Any]]]
 """For one host: what each part was last built from, and its fields."""

@@ -9,8 +9,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from rdmaconsole.collect.answers import Gap
-from rdmaconsole.collect.snapshot import MALFORMED
+from rdmaconsole.collect.answers import MALFORMED, Gap
 from rdmaconsole.diagnose import probes
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Host

@@ -20,7 +20,8 @@ def _source_route(end: End, peer: str) -> list[str]:
     """Policy routing that makes packets from this end's address leave by its own interface."""
     assert end.netdev
     family, table = ["-6"] if ":" in peer else [], 1000 + end.netdev.index
-    via = ["via", end.route.gateway] if end.route and end.route.gateway else []
+    gateway = end.route and end.route.gateway
+    via = ["via", *(["inet6"] if ":" in gateway and not family else []), gateway] if gateway else []
     return [
         end.run("ip", *family, "route", "replace", peer, *via, "dev", end.netdev.name, "table", table),
         end.run("ip", *family, "rule", "add", "from", end.address, "table", table, "priority", 50),

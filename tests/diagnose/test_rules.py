@@ -7,7 +7,7 @@ from importlib.resources import files
 import pytest
 from msgspec.structs import replace
 
-from rdmaconsole.diagnose import access, auth, cm, firewall, link, listener, resources, transport
+from rdmaconsole.diagnose import access, auth, cm, firewall, link, listener, resources, transport, way_back
 from rdmaconsole.diagnose.causes import CAUSES
 from rdmaconsole.diagnose.packet_size import roce_mtu
 from rdmaconsole.diagnose.probes import Echo, Knock, StuckTask
@@ -149,3 +149,10 @@ def test_another_hosts_nqn_is_not_offered_as_the_one_meant(allowed, suggested):
     refused.options = replace(refused.options, hostnqn="nqn.x:node01")
     (finding,) = access.subsystem_and_access(refused).findings
     assert (finding.cause, "Did you mean" in finding.fix) == ("host-not-allowed", suggested)
+
+
+@pytest.mark.parametrize(("gateway", "via"), [("fe80::1", "via inet6 fe80::1"), ("192.0.2.9", "via 192.0.2.9")])
+def test_a_source_route_names_the_family_of_a_gateway_that_has_another(gateway, via):
+    here = end("a", "192.0.2.2")
+    here.route = replace(here.route, gateway=gateway)
+    assert f"ip route replace 203.0.113.1 {via} dev ens1" in way_back._source_route(here, "203.0.113.1")[0]
