@@ -28,6 +28,7 @@ _SETTINGS = {
     "ANSIBLE_VERBOSITY": "0",
     "ANSIBLE_NOCOLOR": "true",
     "ANSIBLE_FORCE_COLOR": "false",
+    "LC_ALL": "C.UTF-8",  # Ansible does not start in a locale that is not UTF-8.
 }
 # Ansible quotes the lines that it cannot parse, and what scripts print. Either can hold a password, so only
 # these, its own words, are passed on.

@@ -172,3 +172,9 @@ def test_each_kind_of_file_gets_its_own_error(tmp_path, no_ansible, text, words,
 def test_a_fabric_file_needs_no_ansible_and_is_never_run(tmp_path, no_ansible):
     path = write(tmp_path, {"fabric": "#!/bin/false\nversion: 1\ngroups: {all: 'n[1-2]'}\n"})
     assert list(read_inventory(path).fleet().hosts) == ["n1", "n2"]
+
+
+def test_an_inventory_is_read_in_the_c_locale(tmp_path, monkeypatch):
+    monkeypatch.setenv("LC_ALL", "C")
+    (tmp_path / "hosts.ini").write_text("store1\n")
+    assert list(read_inventory(tmp_path / "hosts.ini").hosts) == ["store1"]
