@@ -9,10 +9,10 @@ import getpass
 import os
 import re
 import shlex
-from asyncio.subprocess import DEVNULL, PIPE
+import subprocess
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from rdmaconsole.transport.access import Access
 from rdmaconsole.transport.ssh_config import SshConfig
 
 RESOLVE_LIMIT = 15.0
-RESOLVERS_AT_ONCE = 8
+RESOLVERS_AT_ONCE = 4
 
 # Patterns for keywords. asyncssh follows these, and expands tokens in the first kind.
 _WITH_TOKENS = "hostname|identityfile|identityagent|certificatefile"
@@ -147,24 +147,21 @@ class Resolver:
 
 
 async def _dump(words: list[str], why: str) -> Dump:
+    # asyncio could not close the pipes of an ssh whose `Match exec` outlives it.
+    run = partial(subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, timeout=RESOLVE_LIMIT)
     try:
-        process = await asyncio.create_subprocess_exec("ssh", "-G", *words, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
+        process = await asyncio.to_thread(run, ["ssh", "-G", *words])
     except FileNotFoundError:
         raise Unreachable(
             f"ssh_config has {why}, which takes OpenSSH to read, as `--ssh-command ssh` does: install its client"
         ) from None
-    try:
-        output, errors = await asyncio.wait_for(process.communicate(), RESOLVE_LIMIT)
-    except TimeoutError:
+    except subprocess.TimeoutExpired:
         raise Unreachable(f"timed out: `ssh -G` did not read ssh_config within {RESOLVE_LIMIT:g} s") from None
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
     if process.returncode:
-        lines = errors.decode(errors="replace").replace(r"\357\273\277", "(a byte-order mark) ").splitlines()
+        lines = os.fsdecode(process.stderr).replace(r"\357\273\277", "(a byte-order mark) ").splitlines()
         raise ValueError("ssh says: " + "; ".join(line[:300] for line in lines[-3:]))
     dump: Dump = defaultdict(list)
-    for line in os.fsdecode(output).splitlines():
+    for line in os.fsdecode(process.stdout).splitlines():
         keyword, _, value = line.partition(" ")
         dump[keyword.lower()].append(value)
     return dump
