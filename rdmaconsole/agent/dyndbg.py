@@ -17,6 +17,8 @@ from .tracefs import locked, try_lock
 
 CONTROLS = ("/proc/dynamic_debug/control", "/sys/kernel/debug/dynamic_debug/control")
 LEDGER = "/run/rdmaconsole-debug"
+# Only root can open it, so no other user can hold us up. It is never read or written.
+LOCK_PATH = "/proc/sys/kernel/usermodehelper/bset"
 SITE = re.compile(r"(\S+):(\d+) \[(\w+)\](\S+) =(\S+) ")
 
 
@@ -34,7 +36,7 @@ def _switch(site: str, flag: str) -> None:
 def restore_if_unused() -> None:
     if not os.path.exists(LEDGER):
         return
-    with locked(_control()), suppress(FileNotFoundError), open(LEDGER) as ledger:
+    with locked(LOCK_PATH), suppress(FileNotFoundError), open(LEDGER) as ledger:
         if try_lock(ledger.fileno()):
             for site in ledger.read().splitlines():
                 with suppress(OSError):  # Its module has gone.
@@ -47,7 +49,7 @@ class Debugging:
         """Each site is a module, and patterns of a file and a function."""
         self.sites = sites
         self.loaded: Set[str] = set()
-        with locked(_control()):
+        with locked(LOCK_PATH):
             self.ledger = os.open(LEDGER, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             fcntl.flock(self.ledger, fcntl.LOCK_SH)
 
@@ -59,7 +61,7 @@ class Debugging:
         before, self.loaded = self.loaded, {site[0] for site in self.sites if os.path.isdir("/sys/module/" + site[0])}
         if self.loaded <= before:
             return
-        with locked(_control()), open(_control(), encoding="utf-8", errors="replace") as control:
+        with locked(LOCK_PATH), open(_control(), encoding="utf-8", errors="replace") as control:
             for match in filter(None, map(SITE.match, control.readlines())):
                 file, line, module, function, flags = match.groups()
                 if "p" not in flags and self._wanted(module, file, function):

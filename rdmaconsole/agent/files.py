@@ -2,12 +2,15 @@
 
 import errno
 import os
+import stat
 from typing import Any, Dict, List, Optional
 
 from .operation import READ, Context, operation
 
-FILE_LIMIT = 4 << 20
-GONE = (errno.ENOENT, errno.ENOTDIR)
+PAGE, FILE_LIMIT = 4096, 4 << 20
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV)  # The last is sysfs's word for a file that went while open.
+# Files whose reading takes something from other readers, or makes a device.
+NOT_TO_READ = {b"trace_pipe", b"trace_pipe_raw", b"snapshot_raw", b"free_buffer", b"kmsg", b"hot_add"}
 
 
 def text(data: bytes) -> str:
@@ -27,14 +30,12 @@ def matches(name: str, pattern: str) -> bool:
 def read(path: bytes, folder: Optional[int] = None) -> str:
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
     try:
-        data = b""
+        data = chunk = os.read(descriptor, PAGE)
         # A short read ends a sysfs or configfs file; /proc fills a page at a time with whole lines.
-        while len(data) < FILE_LIMIT:
+        while (len(chunk) >= 1024 or (path[:5] == b"/proc" and chunk)) and len(data) < FILE_LIMIT:
             chunk = os.read(descriptor, 1 << 16)
             data += chunk
-            if not chunk or (len(chunk) < 1024 and not path.startswith(b"/proc")):
-                break
-        return text(data)
+        return data.decode("utf-8", "replace")
     finally:
         os.close(descriptor)
 
@@ -47,11 +48,13 @@ def write(path: bytes, value: bytes, flags: int = 0) -> None:
         os.close(descriptor)
 
 
-def _leaf(path: bytes, folder: Optional[int] = None) -> Any:
+def _leaf(path: bytes) -> Any:
     try:
-        return read(path, folder)
-    except IsADirectoryError:
-        return {}
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            return {}
+        # Merely opening a device can act: a watchdog starts, and a tape rewinds.
+        return read(path) if stat.S_ISREG(mode) and path.rpartition(b"/")[2] not in NOT_TO_READ else errno.EINVAL
     except OSError as error:
         return None if error.errno in GONE else error.errno
 
@@ -68,14 +71,19 @@ def _everything(path: bytes) -> Dict[str, Any]:
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for entry in os.scandir(path):
-            if entry.is_symlink():
-                node = _link(entry.path)
-            elif entry.is_dir():
-                node = _walk(entry.path, [["**"]])
-            else:
-                node = _leaf(entry.name, folder)
+            name = entry.name
+            node: Any
+            try:
+                if entry.is_file(follow_symlinks=False):
+                    node = errno.EINVAL if name in NOT_TO_READ else read(name, folder)
+                elif entry.is_symlink():
+                    node = _link(entry.path)
+                else:
+                    node = _everything(entry.path) if entry.is_dir() else errno.EINVAL
+            except OSError as error:
+                node = None if error.errno in GONE else error.errno
             if node is not None:
-                found[text(entry.name)] = node
+                found[name.decode("utf-8", "replace")] = node
     finally:
         os.close(folder)
     return found
@@ -111,6 +119,11 @@ def read_tree(root: str, patterns: List[str]) -> Any:
     return _walk(root.encode(), [pattern.split("/") for pattern in patterns])
 
 
+def _folder(node: Any) -> Dict[str, Any]:
+    """Empty if it has gone, as a device can at any moment."""
+    return node if isinstance(node, dict) else {}
+
+
 @operation(READ)
 def tree(context: Context, root: str, patterns: List[str]) -> Any:
     return read_tree(root, patterns)
@@ -125,8 +138,8 @@ def table(context: Context, root: str, folders: str, key: str, empty: List[str],
             return node
         if depth:
             return {name: fill(path + "/" + name, child, depth - 1) for name, child in node.items()}
-        cells = read_tree(path + "/" + key, ["**"]) or {}
+        cells = _folder(read_tree(path + "/" + key, ["**"]))
         rows = {row: cell for row, cell in cells.items() if isinstance(cell, str) and cell.strip() not in empty}
-        return dict(read_tree(path, [other + "/" + row for other in others for row in rows]), **{key: rows})
+        return dict(_folder(read_tree(path, [other + "/" + row for other in others for row in rows])), **{key: rows})
 
     return fill(root, read_tree(root, [folders]), folders.count("/") + 1)

@@ -6,6 +6,7 @@ import time
 from typing import Any, Callable, Dict, List, Optional
 
 from .operation import ANSWER, CHANGE, READ, Context, Refusal, describe
+from .stuck import Reading
 from .wire import encode
 
 TYPE_CHECKING = False
@@ -31,7 +32,12 @@ class Call:
         try:
             if self.read_only and self.kind == CHANGE:
                 raise Refusal("refused: this session is read-only")
-            context.answer({"value": self.function(context, **self.args)})
+            if self.kind == READ:
+                with Reading(self.name, self.args):
+                    value = self.function(context, **self.args)
+            else:
+                value = self.function(context, **self.args)
+            context.answer({"value": value})
         except Exception as error:
             context.answer(describe(error))
 
@@ -55,12 +61,19 @@ class Job:
         self._start()
 
     def _start(self) -> None:
-        self.output, child_output = os.pipe()
-        child_lifeline, lifeline = os.pipe()
+        ends: List[int] = []
+        try:
+            ends += os.pipe()
+            ends += os.pipe()
+            self.pid = os.fork()
+        except OSError:  # The host is out of descriptors, processes or memory.
+            for end in ends:
+                os.close(end)
+            raise
+        self.output, child_output, child_lifeline, lifeline = ends
         self.lifeline: Optional[int] = lifeline
         self.partial: List[bytes] = []
         self.since = time.monotonic()
-        self.pid = os.fork()
         if self.pid == 0:
             try:
                 os.setsid()
@@ -96,15 +109,19 @@ class Job:
         return b"".join(line[1:] + b"\n" for line in lines)
 
     def give_up(self, reason: str) -> bytes:
-        call = self.calls.pop(0)
+        failed = [(self.calls.pop(0), {"error": reason})]
         cancelled = self.lifeline is None
         self._kill()
         self._close()
         if self.calls and not cancelled:
-            self._start()
+            try:
+                self._start()
+            except OSError as error:
+                failed += [(call, describe(error)) for call in self.calls]
+                self.calls = []
         else:
             self.calls = []
-        return encode({"job": self.number, "name": call.name, "answer": {"error": reason}})
+        return b"".join(encode({"job": self.number, "name": call.name, "answer": answer}) for call, answer in failed)
 
     def cancel(self) -> None:
         self._cut_lifeline()

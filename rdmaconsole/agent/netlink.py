@@ -13,16 +13,19 @@ if TYPE_CHECKING:
 else:
     import _socket as socket  # Its core, which is quick to import.
 
+RDMA_CORE = "/sys/class/infiniband"
 HEADER = struct.Struct("=IHHII")
 NLMSG_ERROR, NLMSG_DONE = 2, 3
 NLM_F_MULTI, NLM_F_DUMP = 2, 0x300
 NETLINK_ROUTE, NETLINK_RDMA = 0, 20
+# Links, addresses, routes, neighbours and rules. Not every GET only reads: RTM_GETDCB also carries commands that set.
+ROUTE_GETS = {18, 22, 26, 30, 34}
 NLDEV_GETS = {5 << 10 | command for command in (1, 5, 6, 9, 10, 11, 12, 13, 14)}
 
 
 def _only_reads(protocol: int, kind: int) -> bool:
     if protocol == NETLINK_ROUTE:
-        return kind % 4 == 2  # Routing types come in fours: NEW, DEL, GET, SET.
+        return kind in ROUTE_GETS
     return protocol == NETLINK_RDMA and kind in NLDEV_GETS
 
 
@@ -69,7 +72,7 @@ def relay(
 
     Opening a socket loads its protocol's module, so nothing is sent unless the path `needs` exists.
     """
-    if needs and not os.path.exists(needs):
+    if (needs and not os.path.exists(needs)) or (protocol == NETLINK_RDMA and not os.path.isdir(RDMA_CORE)):
         return []
     replies = list(_relayed(protocol, a2b_base64(request)))
     if each:

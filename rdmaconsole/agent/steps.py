@@ -1,18 +1,12 @@
 """Carries out a plan: all of it, or none of it, whether or not the console is still there."""
 
 import errno
-import fcntl
 import os
-import time
 from typing import Any, Callable, Dict, List, Optional
 
-from . import controllers, fabrics, files, maintenance, saved_files, system
+from . import controllers, fabrics, files, maintenance, saved_files, system, turns
 from .kmsg import KernelLog
 from .operation import CHANGE, Context, Refusal, describe, operation
-
-# An flock on a folder that every host has: it leaves no file behind, and ends with its holder.
-LOCK_PATH = "/sys/kernel"
-LOCK_WAIT = 60.0
 
 
 class _AttributeRefused(OSError):
@@ -85,19 +79,6 @@ ACTIONS: Dict[str, Callable[..., Any]] = {
 }
 
 
-def _lock() -> None:
-    descriptor = os.open(LOCK_PATH, os.O_RDONLY)
-    limit = time.monotonic() + LOCK_WAIT
-    while True:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        except BlockingIOError:
-            if time.monotonic() > limit:
-                raise Refusal("another rdmaconsole is changing this host; nothing was changed") from None
-            time.sleep(0.05)
-
-
 def _open_log() -> Optional[KernelLog]:
     try:
         return KernelLog(from_now=True)
@@ -128,7 +109,7 @@ def run(
 ) -> Dict[str, Any]:
     if os.geteuid():
         raise OSError(errno.EACCES, "root is needed")
-    _lock()
+    turns.take()
     changed = _changed_file(operations)
     if changed:
         return {"stale": changed}

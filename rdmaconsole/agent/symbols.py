@@ -11,7 +11,7 @@ def missing_stores(context: Context, module: str, names: List[str]) -> Optional[
     """Each attribute has a function MODULE_..._NAME_store. None if the kernel does not show its symbols."""
     seen = False
     # The module's BTF is quick to read and may leave functions out. kallsyms is slow and whole.
-    for path in ("/sys/kernel/btf/" + module, "/proc/kallsyms"):
+    for path in ("/sys/kernel/btf/" + module.replace("/", ""), "/proc/kallsyms"):
         try:
             with open(path, "rb") as file:
                 stores = b" ".join(re.findall(module.encode() + rb"_\w+_store", file.read())).decode()

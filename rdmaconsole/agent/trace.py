@@ -99,8 +99,9 @@ class Watch:
             self.log = KernelLog(from_now=True)
 
     def _debug(self) -> None:
-        with suppress(OSError, Refusal):
-            dyndbg.restore_if_unused()
+        if not self.context.read_only:
+            with suppress(OSError, Refusal):
+                dyndbg.restore_if_unused()
         if not self.plan["debug_sites"]:
             return
         if self.context.read_only or os.geteuid():
@@ -134,7 +135,8 @@ class Watch:
             words = self.plan["log_words"]
             batch["log"] = [record for record in self.log.records() if any(word in record for word in words)]
         if self.debugging:
-            self.debugging.apply()
+            with suppress(OSError):  # With /run full a site cannot be noted, so it stays off.
+                self.debugging.apply()
         return {key: value for key, value in batch.items() if value}
 
 

@@ -11,6 +11,7 @@ from .operation import Refusal
 
 NOT_MOUNTED = "tracefs is not mounted (mount -t tracefs tracefs /sys/kernel/tracing)"
 PREFIX = "rdmaconsole_"
+EVENT, ONE_LINE = r"\w+(/\w+)?", r"[ -~]*"
 TOTAL_BUFFER_KB, LEAST_BUFFER_KB = 4096, 128
 # An instance starts with the options of the top level, which somebody may have changed.
 OPTIONS = (
@@ -48,6 +49,13 @@ def try_lock(descriptor: int) -> bool:
 def _write(path: str, text: str) -> None:
     # Never truncating: that would delete everybody's kprobes.
     files.write(path.encode(), text.encode(), os.O_APPEND)
+
+
+def _checked(pattern: str, text: str) -> str:
+    """What the console names must not lead out of our instance, or into a second command."""
+    if not re.fullmatch(pattern, text):
+        raise Refusal("{!r} has no place in private tracing".format(text))
+    return text
 
 
 def _mount_privately() -> str:
@@ -121,7 +129,7 @@ class Instance:
         return os.path.isdir(self.path + "/events/" + event)
 
     def set(self, event: str, setting: str, value: str) -> None:
-        _write("{}/events/{}/{}".format(self.path, event, setting), value)
+        _write("{}/events/{}/{}".format(self.path, _checked(EVENT, event), setting), _checked(ONE_LINE, value))
 
     def define(self, probe: Dict[str, Any]) -> bool:
         """Define a kprobe with the first of its `fetches` that this kernel takes. It is not enabled yet."""
@@ -129,13 +137,14 @@ class Instance:
         folder = "/sys/module/{}".format(module)
         if module and (os.path.exists(folder + "/initstate") or not os.path.isdir(folder)):
             symbol = module + ":" + symbol  # Then it follows the module's loads and unloads.
-        event = self.name + "/" + probe["name"]
+        event = _checked(EVENT, self.name + "/" + probe["name"])
         for fetch in probe["fetches"]:
             for number, register in enumerate(registers if registers and not probe["returns"] else (), 1):
                 fetch = fetch.replace("$arg{}".format(number), register)
             kind = "r256" if probe["returns"] else "p"
+            line = _checked(ONE_LINE, "{}:{} {} {}".format(kind, event, symbol, fetch))
             try:
-                _write(self.root + "/kprobe_events", "{}:{} {} {}\n".format(kind, event, symbol, fetch))
+                _write(self.root + "/kprobe_events", line + "\n")
             except OSError:
                 continue
             return True

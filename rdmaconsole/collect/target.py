@@ -4,7 +4,7 @@ from typing import Any
 
 from rdmaconsole.collect import drains
 from rdmaconsole.collect.answers import Gap, tree_of
-from rdmaconsole.model.facts import Query, Tree
+from rdmaconsole.model.facts import Query, Tree, tree_query
 from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import NVMET, HostEntry, Namespace, Subsystem, Target, TargetPort
@@ -13,7 +13,7 @@ _UNSET_PATH = "(null)"
 
 
 def queries() -> list[Query]:
-    return [Query("nvmet", "configfs.tree", {"root": NVMET}), *drains.QUERIES]
+    return [tree_query("nvmet", NVMET, "**"), *drains.QUERIES]
 
 
 def _namespace(nsid: int, tree: Tree) -> Namespace:

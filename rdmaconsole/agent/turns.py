@@ -1,0 +1,47 @@
+"""Changes to a host take turns, by an flock. It leaves no file behind, and ends with its holder."""
+
+import fcntl
+import os
+import time
+
+from . import files
+from .operation import Refusal
+
+# Every host has it and only root can open it, so no other user can hold changes up. It is never read or written.
+LOCK_PATH = "/proc/sys/kernel/cad_pid"
+# The agents of earlier releases take only this one, which any user can hold.
+OLD_LOCK_PATH = "/sys/kernel"
+LOCK_WAIT = 60.0
+
+
+def _taken(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_roots_agent(pid: str) -> bool:
+    """Any user can pass the lock to a set-uid program, with any arguments, so the program counts too."""
+    process = files.read_tree("/proc/" + pid, ["status", "cmdline", "exe@"])
+    status, cmdline, program = (str((process or {}).get(name)) for name in ("status", "cmdline", "exe"))
+    return "\nUid:\t0\t0\t" in status and "rdmaconsole-ready" in cmdline and "python" in os.path.basename(program)
+
+
+def _held_by_an_agent(descriptor: int) -> bool:
+    file = os.fstat(descriptor)
+    place = "{:02x}:{:02x}:{}".format(os.major(file.st_dev), os.minor(file.st_dev), file.st_ino)
+    locks = (line.split() for line in files.read(b"/proc/locks").splitlines())
+    return any(_is_roots_agent(lock[4]) for lock in locks if lock[1] == "FLOCK" and lock[5] == place)
+
+
+def take() -> None:
+    """Until this process ends."""
+    lock, old = os.open(LOCK_PATH, os.O_RDONLY), os.open(OLD_LOCK_PATH, os.O_RDONLY)
+    limit = time.monotonic() + LOCK_WAIT
+    while not (_taken(lock) and (_taken(old) or not _held_by_an_agent(old))):
+        if time.monotonic() > limit:
+            raise Refusal("another rdmaconsole is changing this host; nothing was changed")
+        time.sleep(0.05)
+    _taken(old)  # Its holder may have left just now.

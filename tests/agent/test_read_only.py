@@ -1,0 +1,134 @@
+"""With --read-only, no operation changes a host beyond private tracing, whatever the console asks."""
+
+import ast
+import base64
+import os
+import struct
+from importlib import import_module
+from importlib.resources import files
+
+import pytest
+
+from rdmaconsole import Fleet
+from rdmaconsole.agent import tracefs
+from rdmaconsole.agent.operation import CHANGE, Refusal
+from rdmaconsole.model.facts import Query, tree_query
+from rdmaconsole.transport import channel
+
+SOURCES = {f.name[:-3]: f.read_text() for f in files("rdmaconsole.agent").iterdir() if f.name.endswith(".py")}
+KINDS = {
+    f"{module}.{name}": value.__dict__["kind"]
+    for module in SOURCES
+    for name, value in vars(import_module(f"rdmaconsole.agent.{module}")).items()
+    if callable(value) and "kind" in getattr(value, "__dict__", {})
+}
+ACTS = {
+    *("O_WRONLY", "O_RDWR", "O_CREAT", "mkdir", "makedirs", "rmdir", "unlink", "remove", "rename", "link", "symlink"),
+    *("chmod", "chown", "truncate", "kill", "system", "subprocess", "ioctl", "syscall", "send", "sendto", "sendall"),
+}
+NETLINK = {"netlink.exchange"}
+# Every way from an operation that is allowed when read-only to something that could act, each looked into.
+REVIEWED = {
+    "adapters.read": NETLINK | {"nic._ethtool"},  # Fixed get requests.
+    "netlink.relay": NETLINK,
+    "owners.census": NETLINK,
+    "inspection.firewall": {"system.run"},  # Fixed commands that list.
+    "inspection.would_load": {"system.run"},
+    "maintenance.multipath_status": {"system.run"},
+    "maintenance.round_trip": {"maintenance.round_trip"},  # A fixed Get Features.
+    "probe_cm.knock": {"files.write", "probe_cm.CmId", "probe_cm._over_tcp"},  # It writes its own name.
+    "probe_ip.bounce": {"probe_ip.bounce"},
+    "probe_ip.echo": {"probe_ip.echo"},
+    "probe_ip.may_send": {"probe_ip.may_send"},
+    "probe_ip.who_has": {"probe_ip.who_has"},
+    # Private tracing. Its mount, module and debug flags are behind `read_only`, which the lab's tests try.
+    "trace.watch": NETLINK
+    | {"files.write", "system.run", "dyndbg.Debugging", "dyndbg.restore_if_unused"}
+    | {"tracefs.Instance", "tracefs._mount_privately", "tracefs._reap"},
+}
+
+
+def definitions():
+    """Each function and class of the agent: the others that it names, and whether it could act by itself."""
+    found = {}
+    for module, source in SOURCES.items():
+        tree = ast.parse(source)
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level and node.module]
+        homes = {name.name: node.module for node in imports for name in node.names}
+        for top in (node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)):
+            names, acts = set(), False
+            for node in ast.walk(top):
+                if isinstance(node, ast.Name):
+                    names.add(f"{homes.get(node.id, module)}.{node.id}")
+                    acts |= node.id == "subprocess"
+                elif isinstance(node, ast.Attribute):
+                    owner = ast.unparse(node.value)
+                    names.add(f"{owner}.{node.attr}")
+                    acts |= node.attr in ACTS and owner in ("os", "fcntl", "link", "libc")
+                elif isinstance(node, ast.Call) and ast.unparse(node.func) == "open" and len(node.args) > 1:
+                    acts |= ast.unparse(node.args[1]) not in ("'r'", "'rb'")
+            found[f"{module}.{top.name}"] = names, acts
+    return found
+
+
+def test_only_reviewed_ways_lead_from_a_read_or_a_watch_to_an_act():
+    known, ways = definitions(), {}
+    for operation in KINDS:
+        reached = [operation]
+        for name in reached:
+            reached += sorted(known[name][0] & known.keys() - set(reached))
+        ways[operation] = {name for name in reached if known[name][1]}
+    assert {name: acts for name, acts in ways.items() if acts and KINDS[name] != CHANGE} == REVIEWED
+
+
+@pytest.fixture
+async def ask():
+    async with Fleet(read_only=True) as fleet:
+        (host,) = fleet.hosts.values()
+
+        async def ask(query):
+            return (await host.ask(query))[query.name]
+
+        yield ask
+
+
+async def test_every_change_is_refused_and_no_other_function_can_be_called(ask):
+    assert [name for name, kind in KINDS.items() if kind == CHANGE] == [channel.CHANGE]
+    for name in definitions().keys() - {name for name, kind in KINDS.items() if kind != CHANGE}:
+        expected = "refused: this session is read-only" if name in KINDS else ("KeyError", "ModuleNotFoundError")
+        assert (await ask(Query("q", name))).error.startswith(expected), name
+
+
+async def test_a_read_opens_no_device_and_no_file_that_reading_uses_up(ask, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "trace_pipe").write_text("somebody's events")
+    pipe = os.open(tmp_path / "pipe", os.O_RDWR | os.O_NONBLOCK)
+    os.write(pipe, b"somebody's data")
+    for pattern in ("*", "**"):
+        assert (await ask(tree_query("q", str(tmp_path), pattern))).value == {"pipe": 22, "trace_pipe": 22}
+    assert os.read(pipe, 100) == b"somebody's data"
+    os.close(pipe)
+
+
+async def test_a_get_that_can_carry_a_set_is_not_relayed(ask):
+    request = base64.b64encode(struct.pack("=IHHII4x", 20, 78, 1, 0, 0)).decode()  # RTM_GETDCB, with no command.
+    answer = await ask(Query("q", "netlink.relay", {"protocol": 0, "request": request}))
+    assert answer.error == "only netlink requests that read are relayed"
+
+
+def test_a_trace_plan_cannot_lead_out_of_its_instance(tmp_path):
+    for folder in ("instances", "events/sched"):
+        (tmp_path / folder).mkdir(parents=True)
+    others = [tmp_path / "kprobe_events", tmp_path / "events/sched/enable"]
+    for file in others:
+        file.touch()
+    instance = tracefs.Instance(str(tmp_path))
+    os.mkdir(f"{instance.path}/events")
+    probe = {"name": "a", "symbol": "f", "module": "", "returns": False, "fetches": ["x=1"]}
+    with pytest.raises(Refusal):
+        instance.set("../../../events/sched", "enable", "1")
+    for odd in ({"fetches": ["\n-:theirs/probe"]}, {"symbol": "f\n-:theirs/probe"}, {"name": "../theirs"}):
+        with pytest.raises(Refusal):
+            instance.define(probe | odd)
+    assert [file.read_text() for file in others] == ["", ""] and instance.define(probe)
+    os.close(instance.lock)
