@@ -18,6 +18,10 @@ from rdmaconsole.model.plan import Plan, Step
 
 SENTENCES_SHOWN = 10
 LAST_PATH = "the last path"
+OUTCOME_UNKNOWN = (
+    "The outcome is unknown: a host that got the plan finishes or undoes it by itself, unless it goes down. "
+    "Once it is back, look at it, and run the same command again if need be"
+)
 Progress = Callable[[Step], None]
 """Told of each step once it is done."""
 _announce: ContextVar[Callable[[Plan], None] | None] = ContextVar("announce", default=None)
@@ -139,7 +143,7 @@ async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Pr
                 elif progress and item in range(len(steps)):
                     progress(steps[item])
     except Unreachable as error:
-        raise Unreachable(f"{error}. If the plan had arrived, the host finishes or undoes it by itself") from None
+        raise Unreachable(f"{error}. {OUTCOME_UNKNOWN}") from None
     if answer.error:
         raise RdmaconsoleError(f"refused: {NEEDS_ROOT}" if answer.errno == errno.EACCES else answer.error)
     outcome = msgspec.convert(answer.value, _Outcome)

@@ -100,7 +100,7 @@ class Launcher:
         return Channel(process)
 
     async def _handshake(self, process: Process, password: str | None) -> None:
-        said = b""
+        said, sent = b"", False
         while data := await process.read():
             said += data
             if len(said) > CHATTER_LIMIT:
@@ -114,6 +114,8 @@ class Launcher:
                     raise Unreachable(f"the Python that was named, {self._python}, is not found on the host")
                 if no_python:
                     raise Unreachable("no Python found on the host; it needs python3, 3.6 or later (see --python)")
+                if prompt and not self._sudo:
+                    raise Unreachable("the agent did not start: the host asks for a password, and sudo is not in use")
                 if prompt:
                     if password is None:
                         raise _NeedsPassword("sudo refused the password")
@@ -121,8 +123,12 @@ class Launcher:
                     password = None
                 elif int(version) < OLDEST_PYTHON:
                     raise Unreachable("the host's Python is too old; it needs 3.6 or later")
+                elif sent:
+                    raise Unreachable("the host asks for the agent again")
                 else:
+                    sent = True
                     process.write(payload(self._read_only, compiled=_runs_our_code(int(version), kind)))
-        if "password is required" in last_words(said):
+        # Without sudo, a host that says this would be given the password that was typed for other hosts.
+        if self._sudo and "password is required" in last_words(said):
             raise _NeedsPassword("sudo wants a password: run from a terminal to type it, or allow NOPASSWD")
         raise Unreachable(f"the agent did not start: {last_words(said) or 'the shell ended without a word'}")

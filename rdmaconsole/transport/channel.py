@@ -1,4 +1,4 @@
-"""The console's end of the agent's protocol, over any pair of byte streams."""
+"""The console's end of the agent's protocol, over any pair of byte streams. The other end is not trusted."""
 
 import asyncio
 import itertools
@@ -11,12 +11,20 @@ import msgspec
 from rdmaconsole.errors import Unreachable
 from rdmaconsole.model.facts import Answer, Query
 from rdmaconsole.model.secret import Secret
+from rdmaconsole.transport.allowance import Allowance, weight
 
 MESSAGE_LIMIT = 64 << 20
 HEARTBEAT_SECONDS = 5.0
 SILENCE_LIMIT = 30.0
 CLOSE_LIMIT = 12.0
-QUEUED_MESSAGES = 64
+LATENESS_LIMIT = 60.0
+"""How long after a query's deadline, which the agent keeps, its answer may come."""
+CHANGE = "steps.run"
+CHANGE_LIMIT, STEP_LIMIT = 600.0, 120.0
+"""A change has the first, and the second for each of its steps."""
+QUEUED_WEIGHT = 256 << 10
+UNWANTED_LIMIT = 100_000
+"""Messages that nobody waits for, from one heartbeat to the next."""
 
 
 class Process(Protocol):
@@ -39,14 +47,27 @@ _decode = msgspec.json.Decoder(Message).decode
 _encode = msgspec.json.Encoder(enc_hook=Secret.reveal).encode
 
 
+class _Job:
+    def __init__(self, queries: Sequence[Query], wants_items: bool) -> None:
+        self.unanswered = {query.name for query in queries}
+        self.wants_items = wants_items
+        self.messages: asyncio.Queue[tuple[Message, int] | None] = asyncio.Queue()
+        self.answers_weight = 0
+
+
 class Channel:
     """A Link to a running agent."""
 
     def __init__(self, process: Process) -> None:
         self._process = process
         self._numbers = itertools.count(1)
-        self._jobs: dict[int, asyncio.Queue[Message | None]] = {}
+        self._jobs: dict[int, _Job] = {}
         self._lost: str | None = None
+        self._allowance = Allowance()
+        self._kept = 0
+        """The weight of the largest set of answers so far, which a caller may still hold."""
+        self._queued = self._unwanted = 0
+        self._room = asyncio.Event()
         self._reader = asyncio.create_task(self._read())
         self._heart = asyncio.create_task(self._beat())
 
@@ -55,13 +76,33 @@ class Channel:
         return self._lost is None
 
     async def ask(self, queries: Sequence[Query]) -> dict[str, Answer]:
+        patience = max((query.deadline for query in queries), default=0) + LATENESS_LIMIT
+        answers: dict[str, Answer] = {}
         async with aclosing(self._run(queries)) as messages:
-            return {message.name: message.answer async for message in messages if message.answer}
+            while True:
+                overdue = self._drop_after(patience)
+                try:
+                    message = await anext(messages, None)
+                finally:
+                    overdue.cancel()
+                if message is None:
+                    return answers
+                answers[message.name] = message.answer or Answer()
 
     async def stream(self, query: Query, stop: asyncio.Event | None = None) -> AsyncGenerator[Any]:
-        async with aclosing(self._run([query], stop)) as messages:
-            async for message in messages:
-                yield message.answer or message.item
+        steps = len(query.args["operations"]) if query.op == CHANGE else None
+        overdue = None if steps is None else self._drop_after(CHANGE_LIMIT + STEP_LIMIT * steps)
+        items = itertools.count()
+        try:
+            async with aclosing(self._run([query], stop, wants_items=True)) as messages:
+                async for message in messages:
+                    if steps is not None and next(items) > steps:
+                        self._drop("the host reports more steps than the change has")
+                        raise Unreachable(self._lost)
+                    yield message.answer or message.item
+        finally:
+            if overdue:
+                overdue.cancel()
 
     async def close(self) -> None:
         self._heart.cancel()
@@ -71,35 +112,52 @@ class Channel:
                 self._process.write_eof()
             await asyncio.wait([self._reader], timeout=CLOSE_LIMIT)
         self._reader.cancel()
+        self._kept = 0
+        self._allowance.claim(0)
         await self._process.release()
 
-    async def _run(self, queries: Sequence[Query], stop: asyncio.Event | None = None) -> AsyncGenerator[Message]:
-        number, waiting = next(self._numbers), {query.name for query in queries}
-        queue = self._jobs[number] = asyncio.Queue(QUEUED_MESSAGES)
+    async def _run(
+        self, queries: Sequence[Query], stop: asyncio.Event | None = None, wants_items: bool = False
+    ) -> AsyncGenerator[Message]:
+        number = next(self._numbers)
+        job = self._jobs[number] = _Job(queries, wants_items)
         stopper = asyncio.create_task(self._cancel_on(stop, number)) if stop else None
         try:
             if queries:
                 self._send({"job": number, "queries": queries})
-            while waiting:
-                message = None if self._lost and queue.empty() else await queue.get()
-                if message is None:
-                    raise Unreachable(self._lost)
-                if message.name in waiting:
-                    if message.answer:
-                        waiting.remove(message.name)
-                    yield message
+            while job.unanswered or not job.messages.empty():
+                queued = None if self._lost and job.messages.empty() else await job.messages.get()
+                if queued is None:
+                    if job.unanswered:
+                        raise Unreachable(self._lost)
+                    return
+                self._taken(queued[1])
+                yield queued[0]
         finally:
             if stopper:
                 stopper.cancel()
             del self._jobs[number]
-            while not queue.empty():
-                queue.get_nowait()  # The reader may be waiting for room.
-            if waiting:
+            while not job.messages.empty():
+                if queued := job.messages.get_nowait():
+                    self._taken(queued[1])
+            if job.unanswered:
                 self._send({"cancel": number})
+
+    def _taken(self, load: int) -> None:
+        self._queued -= load
+        self._room.set()
 
     async def _cancel_on(self, stop: asyncio.Event, number: int) -> None:
         await stop.wait()
         self._send({"cancel": number})
+
+    def _drop_after(self, seconds: float) -> asyncio.TimerHandle:
+        why = f"the host is alive, but has not answered within {seconds:g} s"
+        return asyncio.get_running_loop().call_later(seconds, self._drop, why)
+
+    def _drop(self, why: str) -> None:
+        self._lost = self._lost or f"the link was dropped: {why}"
+        self._reader.cancel()
 
     def _send(self, message: dict[str, Any]) -> None:
         if self.alive:
@@ -109,7 +167,9 @@ class Channel:
     async def _beat(self) -> None:
         while self.alive:
             await asyncio.sleep(HEARTBEAT_SECONDS)
+            self._unwanted = 0
             self._send({})
+        await self._process.release()  # Or a host that we have dropped would go on sending.
 
     async def _read(self) -> None:
         reason = "the link was lost"
@@ -123,18 +183,43 @@ class Channel:
             reason = f"the link was lost: {error}"
         finally:
             self._lost = self._lost or reason
-            for queue in self._jobs.values():
-                with suppress(asyncio.QueueFull):
-                    queue.put_nowait(None)
+            with suppress(Unreachable):
+                self._allowance.claim(self._kept)
+            for job in self._jobs.values():
+                job.messages.put_nowait(None)
 
     async def _dispatch(self) -> None:
-        pending = bytearray()
-        while data := await asyncio.wait_for(self._process.read(), SILENCE_LIMIT):
-            pending += data
-            if b"\n" in data:
-                *lines, pending = pending.split(b"\n")
-                for message in map(_decode, lines):
-                    if message.job in self._jobs:
-                        await self._jobs[message.job].put(message)
-            if len(pending) > MESSAGE_LIMIT:
-                raise Unreachable(f"the host sent a message of more than {MESSAGE_LIMIT >> 20} MiB")
+        line, load = bytearray(), 0
+        while True:
+            async with asyncio.timeout(SILENCE_LIMIT):
+                data = await self._process.read()
+            if not data:
+                return
+            for piece in data.splitlines(keepends=True):
+                line += piece
+                load += weight(piece)
+                if len(line) > MESSAGE_LIMIT:
+                    raise Unreachable(f"the host sent a message of more than {MESSAGE_LIMIT >> 20} MiB")
+                self._allowance.claim(self._kept + self._queued + load)
+                if piece.endswith(b"\n"):
+                    self._deliver(_decode(line), load)
+                    line, load = bytearray(), 0
+                    while self._queued > QUEUED_WEIGHT:
+                        self._room.clear()
+                        await self._room.wait()
+            await asyncio.sleep(0)  # A host that always has more must not starve the others.
+
+    def _deliver(self, message: Message, load: int) -> None:
+        job = self._jobs.get(message.job or 0)
+        if not job or message.name not in job.unanswered or not (message.answer or job.wants_items):
+            self._unwanted += 1
+            if self._unwanted > UNWANTED_LIMIT:
+                raise Unreachable("the host sends without end what was not asked for")
+        elif message.answer:
+            job.unanswered.remove(message.name)
+            job.answers_weight += load
+            self._kept = max(self._kept, job.answers_weight)
+            job.messages.put_nowait((message, 0))
+        else:
+            self._queued += load
+            job.messages.put_nowait((message, load))
