@@ -8,11 +8,10 @@ from math import inf
 
 from rdmaconsole.cm.stream import Attempts, Extras, Stream
 from rdmaconsole.fleet import Fleet
-from rdmaconsole.model.event import ERROR, LOST, STREAM_WORDS, WATCHING, Event
+from rdmaconsole.model.event import STREAM_WORDS, Event
 
 from .history import History
 from .pacer import Pacer
-from .text import age
 
 SLICE = 200
 """Events folded at a time. Keys are answered in between."""
@@ -33,7 +32,6 @@ class Feed:
         """Where a recording can be stopped."""
         self.read_through = False
         self._stream = Stream(fleet, pace=self.pace)
-        self._unwatched: dict[str | None, float] = {}
         self._step_began = 0.0
 
     def follow(self, name: str, *, insist: bool = False) -> None:
@@ -47,8 +45,7 @@ class Feed:
 
     def retrace(self, extras: Extras) -> None:
         """For the next `run`."""
-        self._unwatched |= dict.fromkeys(self._stream.watching, self.history.now)
-        self.extras, self._stream = extras, Stream(self._fleet, extras, pace=self.pace)
+        self.extras, self._stream = extras, Stream(self._fleet, extras, pace=self.pace, after=self._stream)
 
     def neighbour(self, moment: float | None, step: int) -> float | None:
         """The moment before or after. None is the recording's end."""
@@ -80,15 +77,9 @@ class Feed:
     def _heard(self, events: list[Event]) -> list[Event]:
         if self._fleet.recording and not self.read_through:
             self._note_moments(events)
-        gaps = []
         for event in (event for event in events if event.event in STREAM_WORDS):
             self._said(event)
-            if event.event == ERROR:
-                self._unwatched.setdefault(event.host, event.time)
-            elif event.event == WATCHING and (since := self._unwatched.pop(event.host, None)):
-                message = f"not watched for {age(event.time - since)}; the events of that time are missing"
-                gaps.append(Event(host=event.host, time=event.time, event=LOST, message=message))
-        return gaps + events
+        return events
 
     def _note_moments(self, events: list[Event]) -> None:
         moments = self.moments

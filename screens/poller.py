@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from rdmaconsole.errors import LoginRefused, RdmaconsoleError
 from rdmaconsole.fleet import Host
+from rdmaconsole.transport.link import back_off
 
 from .hindsight import fleet_after
 from .host_state import HostState
@@ -24,10 +25,6 @@ REST_FACTOR = 10
 """A host rests this many times as long as it took to answer, up to LONGEST_PAUSE."""
 SHORTEST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0
-
-
-def back_off(failures: int) -> float:
-    return float(min(SHORTEST_PAUSE * 2 ** min(failures, 16), LONGEST_PAUSE))
 
 
 class Poller:

@@ -10,27 +10,26 @@ when a host has joined, `note` for what cannot be seen on it, `lost`, and `error
 """
 
 import asyncio
-import itertools
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import aclosing
 from math import inf
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from rdmaconsole.cm.attempts import Attempts
 from rdmaconsole.cm.filters import Filter
-from rdmaconsole.cm.timeline import PATIENCE_SECONDS, Timeline
-from rdmaconsole.cm.tracker import Pace, Tracker
+from rdmaconsole.cm.merger import HELD_LIMIT, Merger
+from rdmaconsole.cm.timeline import PATIENCE_SECONDS
+from rdmaconsole.cm.tracker import Pace
 from rdmaconsole.collect import trace
-from rdmaconsole.collect.answers import MALFORMED
-from rdmaconsole.errors import RdmaconsoleError, Unreachable
+from rdmaconsole.errors import LoginRefused, RdmaconsoleError, Unreachable
 from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.event import ERROR, NOTE, READY, Event, Extras
 from rdmaconsole.model.facts import Answer
 from rdmaconsole.model.report import Problem
+from rdmaconsole.transport.link import LONGEST_BACK_OFF, back_off
 from rdmaconsole.transport.replay import Recording
 
 __all__ = ["Attempts", "Extras", "Filter", "Stream", "until_ended", "watch", "watch_host"]
@@ -44,27 +43,46 @@ QUEUED_EVENTS = 20_000
 """With many hosts, a limit on batches alone would let millions of events wait."""
 CLOSELY_WATCHED = 16
 """Up to this many hosts, an idle one ticks often, and the others' events wait for its tick."""
-RARE_TICK_SECONDS, IDLE_LAG_SECONDS = 5.0, 1.0
-"""With more it ticks rarely. It speaks as soon as anything happens, so what is older than the lag is complete."""
+RARE_TICK_SECONDS = 5.0
+LAST_WORDS_SECONDS = 30.0
+ENDED = "ended"
+"""In a recording, the field of a last batch that says why the watch broke off."""
+
+First = Callable[[Host], Awaitable[object]]
 
 
 class Stream:
-    """Hosts can be added and dropped while `batches` runs. It ends after `stop`, or with a recording."""
+    """Hosts can be added and dropped while `batches` runs. It ends after `stop`, or with a recording.
+
+    With `rejoin`, a watched host whose link is lost is logged in to again. Whoever brings a host back, the gap is
+    told as `lost`.
+    """
 
     def __init__(
-        self, fleet: Fleet, extras: Extras | None = None, hosts: Iterable[Host] = (), *, pace: Pace | None = None
+        self,
+        fleet: Fleet,
+        extras: Extras | None = None,
+        hosts: Iterable[Host] = (),
+        *,
+        pace: Pace | None = None,
+        rejoin: bool = False,
+        broke_off: Callable[[Event], None] | None = None,
+        after: "Stream | None" = None,
     ) -> None:
-        """`pace` is awaited between the pieces of a long batch, for a caller that has more urgent work."""
-        self._extras, self._pace = extras or Extras(), pace
+        """`pace` is awaited between the pieces of a long batch, for a caller that has more urgent work.
+
+        `broke_off` is given a watched host's `error` at once, ahead of the batches. `after` is a stream that this one
+        takes over from.
+        """
+        self._extras, self._pace, self._rejoin, self._broke_off = extras or Extras(), pace, rejoin, broke_off
         self.replaying = fleet.recording
-        self._timeline = Timeline()
-        self._serials = itertools.count(1)
-        self._trackers: dict[str, Tracker] = {}
+        self._merger: Merger = Merger(live=not self.replaying, wants_pools=bool(self._extras.mr_pools))
+        if after:
+            self._merger.heard |= after._merger.heard
+        self._pools_until: dict[str, float] = {}
         self._watches: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._replayed: dict[str, None] = {}
         self._logged_in: set[str] = set()
-        self._rarely_ticking: set[str] = set()
-        self._out: list[Event] = []
         self._room = asyncio.Event()
         self._queued = self._queued_events = 0
         self._stopping = False
@@ -72,20 +90,28 @@ class Stream:
         self.now = 0.0
         """The time up to which the batches so far are complete."""
         self.problems: dict[str, Problem] = {}
-        """Why each host that failed did. Adding it again clears its entry."""
+        """Why each host that failed did. Adding it again clears its entry; rejoining does not."""
+        self.ended_well: set[str] = set()
+        """The hosts that were watched up to `stop`."""
         for host in hosts:
             self.add(host)
 
     @property
     def watching(self) -> list[str]:
-        return list(self._trackers)
+        return list(self._merger.trackers)
 
     @property
     def starting(self) -> dict[str, bool]:
         """The hosts that are neither watched nor failed yet, and whether each has logged in."""
-        return {name: name in self._logged_in for name in self._watches if name not in self._trackers}
+        waiting = (name for name in self._watches if name not in self._merger.trackers and name not in self.problems)
+        return {name: name in self._logged_in for name in waiting}
 
-    def add(self, host: Host, first: Callable[[Host], Awaitable[object]] | None = None) -> None:
+    @property
+    def deserted(self) -> bool:
+        """No host is watched, or will be."""
+        return not (self._watches or self.replaying)
+
+    def add(self, host: Host, first: First | None = None) -> None:
         """Watch a host, after doing `first` on it. In a recording, hosts are added before `batches`."""
         self.problems.pop(host.name, None)
         if self.replaying:
@@ -107,7 +133,7 @@ class Stream:
         self._stopping = True
         for name, (task, stop) in list(self._watches.items()):
             stop.set()
-            if name not in self._trackers:
+            if name not in self._merger.trackers:
                 task.cancel()
                 del self._watches[name]
                 if name not in self._logged_in:
@@ -125,53 +151,86 @@ class Stream:
             if self.replaying:
                 async for events in self._replay(self.replaying):
                     yield events
+            patience = LAST_WORDS_SECONDS
             while not self.replaying and (self._watches or not self._stopping):
+                began = time.monotonic()
                 is_full = self._queued >= QUEUED_BATCHES or self._queued_events >= QUEUED_EVENTS
                 await asyncio.sleep(0 if is_full else TURN_SECONDS)
-                now = time.time()
-                yield self._take(
-                    min(self._timeline.horizon(now), now - IDLE_LAG_SECONDS if self._rarely_ticking else inf)
-                )
+                patience -= time.monotonic() - began if self._stopping else 0  # Our reader's time does not count.
+                for name in list(self._watches) if patience < 0 else ():
+                    await self.drop(name)
+                    self._fail(name, RdmaconsoleError("the watch did not end when it was stopped"), time.time())
+                yield self._take(self._merger.horizon(time.time()))
             yield self._take(inf)
         finally:
             await asyncio.gather(*map(self.drop, list(self._watches)))
 
     def _take(self, horizon: float) -> list[Event]:
-        events, self._out, self._queued = self._out + self._timeline.release(horizon), [], 0
+        events, self._queued, self._queued_events = self._merger.take(horizon), 0, 0
         self.now = horizon if horizon < inf else max(self.now, events[-1].time if events else 0)
-        self._queued_events = 0
         self._room.set()
         return events
 
-    async def _watch(self, host: Host, stop: asyncio.Event, first: Callable[[Host], Awaitable[object]] | None) -> None:
+    async def _watch(self, host: Host, stop: asyncio.Event, first: First | None) -> None:
+        name, failures = host.name, 0
         try:
-            await host.link()
-            self._logged_in.add(host.name)
-            if first:
-                await first(host)
-            query = trace.query(self._extras)
-            if len(self._watches) > CLOSELY_WATCHED:
-                self._rarely_ticking.add(host.name)
-                query = replace(query, args=query.args | {"tick": RARE_TICK_SECONDS})
-            async with aclosing(host.stream(query, stop)) as items:
-                while not isinstance(item := await _next_item(items), Answer):
-                    heard = time.time()
-                    if self._pace and host.name in self._trackers:
-                        item = await self._trackers[host.name].read_ahead(item, self._pace)
-                    self._hear(host.name, item, heard)
-                    # While our reader is behind, the host's kernel keeps the events, and counts what it drops.
-                    while self._queued >= QUEUED_BATCHES + len(self._watches) or self._queued_events >= QUEUED_EVENTS:
-                        self._room.clear()
-                        await self._room.wait()
-            if item.error:
-                raise RdmaconsoleError(f"the watch failed: {item.error}")
-        except RdmaconsoleError as error:
-            self._fail(host.name, error, time.time())
+            while True:
+                began = time.monotonic()
+                try:
+                    await self._watch_once(host, stop, first)
+                    return
+                except RdmaconsoleError as error:
+                    lost = isinstance(error, Unreachable) and not isinstance(error, LoginRefused)
+                    again = lost and self._rejoin and name in self._merger.heard and not self._stopping
+                    if name in self._merger.trackers or not again:  # Of the tries that fail, only the last is news.
+                        if name in self._merger.trackers and time.monotonic() > began + LONGEST_BACK_OFF:
+                            failures = 0
+                        self._fail(name, error, time.time(), ". Trying to log in again" if again else "")
+                    if not again:
+                        return
+                failures += 1
+                await asyncio.sleep(back_off(failures))
         finally:
-            self._leave(host.name)
-            self._logged_in.discard(host.name)
-            self._rarely_ticking.discard(host.name)
-            self._watches.pop(host.name, None)
+            self._merger.leave(name)
+            self._logged_in.discard(name)
+            self._merger.rarely_ticking.discard(name)
+            self._watches.pop(name, None)
+
+    async def _watch_once(self, host: Host, stop: asyncio.Event, first: First | None) -> None:
+        await host.link()
+        self._logged_in.add(host.name)
+        if first:
+            await first(host)
+        query = trace.query(self._extras_for(host.name))
+        if len(self._watches) > CLOSELY_WATCHED:
+            self._merger.rarely_ticking.add(host.name)
+            query = replace(query, args=query.args | {"tick": RARE_TICK_SECONDS})
+        async with aclosing(host.stream(query, stop)) as items:
+            while not isinstance(item := await _next_item(items), Answer):
+                heard = time.time()
+                if self._pace and host.name in self._merger.trackers:
+                    item = await self._merger.trackers[host.name].read_ahead(item, self._pace)
+                count = self._merger.hear(host.name, item, heard)
+                self._queued, self._queued_events = self._queued + bool(count), self._queued_events + count
+                # While our reader is behind, the host's kernel keeps the events, and counts what it drops.
+                while (
+                    self._queued >= QUEUED_BATCHES + len(self._watches)
+                    or self._queued_events >= QUEUED_EVENTS
+                    or self._merger.full
+                ):
+                    self._room.clear()
+                    await self._room.wait()
+        if item.error:
+            raise RdmaconsoleError(f"the watch failed: {item.error}")
+        if not stop.is_set():
+            raise RdmaconsoleError("the watch ended unasked")
+        self.ended_well.add(host.name)
+
+    def _extras_for(self, host: str) -> Extras:
+        """The probe of the pools is on the I/O path, so a host that comes back gets only what is left of its time."""
+        now = time.monotonic()
+        until = self._pools_until.setdefault(host, now + self._extras.mr_pools)
+        return replace(self._extras, mr_pools=max(until - now, 0.0))
 
     async def _replay(self, recording: Recording) -> AsyncGenerator[list[Event]]:
         for name in self._replayed:
@@ -179,7 +238,7 @@ class Stream:
                 recording.link(name)
                 if not recording.has_stream(name, trace.STREAM):
                     why = "the recording holds no events from this host"
-                    self._out.append(Event(host=name, time=recording.header.time, event=NOTE, message=why))
+                    self._merger.say(Event(host=name, time=recording.header.time, event=NOTE, message=why))
             except RdmaconsoleError as error:
                 self._fail(name, error, recording.header.time)
         for entry in recording.entries(self._replayed, trace.STREAM):
@@ -187,44 +246,24 @@ class Stream:
                 self._stopping = True
                 break
             try:
-                if entry.host not in self.problems:
-                    self._hear(entry.host, entry.item, entry.time)
+                if isinstance(entry.item, dict) and ENDED in entry.item:
+                    self._merger.break_off(entry.host, str(entry.item[ENDED]), entry.time)
+                elif entry.host not in self.problems:
+                    self._merger.hear(entry.host, entry.item, entry.time)
             except RdmaconsoleError as error:
                 self._fail(entry.host, error, entry.time)
             yield self._take(entry.time - PATIENCE_SECONDS)
             await asyncio.sleep(0)
-        for name in list(self._trackers):
-            self._leave(name)
+        for name in list(self._merger.trackers):
+            self._merger.leave(name)
         self.now = self.now if self._stopping else recording.end
 
-    def _hear(self, host: str, item: Any, heard: float) -> None:
-        try:
-            batch = msgspec.convert(item, trace.Batch)
-            if batch.ready:
-                self._leave(host)
-                self._out += self._timeline.join(host)
-                self._trackers[host] = Tracker(host, batch.ready, self._serials)
-                for word, message in self._trackers[host].greeting(bool(self._extras.mr_pools)):
-                    self._out.append(Event(host=host, time=heard, event=word, message=message, uptime=batch.uptime))
-            tracker = self._trackers[host]
-            events = tracker.feed(batch)
-        except MALFORMED as error:
-            raise RdmaconsoleError(f"its events make no sense ({error})") from None
-        self._queued += bool(events)
-        self._queued_events += len(events)
-        idle = host in self._rarely_ticking and not (batch.ready or batch.trace or batch.log or batch.census)
-        self._timeline.hear(host, events, batch.uptime, inf if idle else tracker.complete_to, heard)
-
-    def _leave(self, host: str) -> None:
-        if tracker := self._trackers.pop(host, None):
-            self._timeline.leave(host, tracker.flush())
-
-    def _fail(self, host: str, error: RdmaconsoleError, when: float) -> None:
-        if host in self._trackers:
-            self._leave(host)
-            self._out += self._timeline.join(host)
+    def _fail(self, host: str, error: RdmaconsoleError, when: float, sequel: str = "") -> None:
         self.problems[host] = error.as_problem(host)
-        self._out.append(Event(host=host, time=when, event=ERROR, message=str(error), failed=True))
+        was_watched = host in self._merger.trackers
+        event = self._merger.break_off(host, f"{error}{sequel}", when)
+        if was_watched and self._broke_off:
+            self._broke_off(event)
 
 
 async def _next_item(items: AsyncGenerator[Any]) -> Any:
@@ -244,7 +283,7 @@ async def until_ended(
     first_watched = inf
     async with aclosing(stream.batches()) as batches:
         async for events in batches:
-            if (stop and stop.is_set()) or not (stream.watching or stream.starting or stream.replaying):
+            if (stop and stop.is_set()) or stream.deserted:
                 stream.stop()
             if early is None:
                 yield events
@@ -253,7 +292,7 @@ async def until_ended(
             if stream.watching:
                 first_watched = min(first_watched, time.monotonic())
             grace = START_GRACE_SECONDS if any(stream.starting.values()) else LOGIN_GRACE_SECONDS
-            if not stream.starting or time.monotonic() > first_watched + grace:
+            if not stream.starting or time.monotonic() > first_watched + grace or len(early) > HELD_LIMIT:
                 if duration is not None:
                     stream.stop_after(duration)
                 yield [_ready(stream), *early]
@@ -268,9 +307,16 @@ def _ready(stream: Stream) -> Event:
     return Event(host=None, time=time.time(), event=READY, message=message or "no host is being watched")
 
 
-def watch(fleet: Fleet, extras: Extras | None = None, stop: asyncio.Event | None = None) -> AsyncGenerator[list[Event]]:
+def watch(
+    fleet: Fleet,
+    extras: Extras | None = None,
+    stop: asyncio.Event | None = None,
+    *,
+    duration: float | None = None,
+    rejoin: bool = False,
+) -> AsyncGenerator[list[Event]]:
     """Every host of the fleet. A host that fails is an `error` event, and holds up no other."""
-    return until_ended(Stream(fleet, extras, fleet.hosts.values()), stop)
+    return until_ended(Stream(fleet, extras, fleet.hosts.values(), rejoin=rejoin), stop, duration)
 
 
 async def watch_host(

@@ -15,6 +15,7 @@ from rdmaconsole.cm.tracepoints import Thread, Threads, Tracepoints
 from rdmaconsole.collect import cm_ids, kernel_log, trace
 from rdmaconsole.model.event import LOG, LOST, NOTE, WATCHING, Event
 from rdmaconsole.model.facts import Tree
+from rdmaconsole.model.rdma import CmId
 from rdmaconsole.model.secret import redact
 
 SETTLE_SECONDS = 0.2
@@ -61,7 +62,7 @@ class Tracker:
         if not batch.behind:
             self._read_to = max(self._read_to, batch.uptime)
         if batch.census:
-            self._count(batch.census, first=batch.ready is not None)
+            self._count(self._listed(batch.census), first=batch.ready is not None)
         for record in batch.log:
             self._log(None, self._read_to, kernel_log.parse(record).text)
         if "mr_pool" in batch.retired:
@@ -137,8 +138,10 @@ class Tracker:
         subject = self._controllers.subject_of(line, *context) or NOBODY
         self._rows.append([uptime, LOG, subject, line, None, is_trouble(line), None])
 
-    def _count(self, census: cm_ids.Census, first: bool) -> None:
-        entries = sorted(cm_ids.parse(self._host, census), key=lambda entry: entry.state != "LISTEN")
+    def _listed(self, census: cm_ids.Census) -> list[CmId]:
+        return sorted(cm_ids.parse(self._host, census), key=lambda entry: entry.state != "LISTEN")
+
+    def _count(self, entries: list[CmId], first: bool) -> None:
         states = {self._ids.count(entry): entry.state for entry in entries}
         if first:
             self._controllers.claim(states)

@@ -20,10 +20,13 @@ async def cm_ids(fleet: Fleet) -> Report[family.Relative]:
 async def events(
     fleet: Fleet, *, duration: float | None = None, stop: asyncio.Event | None = None, extras: Extras | None = None
 ) -> AsyncGenerator[Event]:
-    """`ready`, then every host's events in order, until `duration` seconds have passed or `stop` is set."""
-    from rdmaconsole.cm.stream import Stream, until_ended  # Slow to import, and cm_ids does without.
+    """`ready`, then every host's events in order, until `duration` seconds have passed or `stop` is set.
 
-    async with aclosing(until_ended(Stream(fleet, extras, fleet.hosts.values()), stop, duration)) as batches:
+    A host that is lost gives `error`, and `lost` once it has been logged in to again.
+    """
+    from rdmaconsole.cm.stream import watch  # Slow to import, and cm_ids does without.
+
+    async with aclosing(watch(fleet, extras, stop, duration=duration, rejoin=True)) as batches:
         async for batch in batches:
             for event in batch:
                 yield event

@@ -1,10 +1,12 @@
-"""The one interface that every transport has."""
+"""The one interface that every transport has, and when to try a lost one again."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Protocol
 
 from rdmaconsole.model.facts import Answer, Query
+
+LONGEST_BACK_OFF = 60.0
 
 
 class Link(Protocol):
@@ -22,3 +24,8 @@ class Link(Protocol):
 
     async def close(self) -> None:
         """Returns once the host is tidy, or cannot be waited for any longer."""
+
+
+def back_off(failures: int) -> float:
+    """The seconds to wait before logging in again to a host that was lost."""
+    return min(2.0 ** min(failures, 16), LONGEST_BACK_OFF)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from rdmaconsole.cm import stream as streams
-from rdmaconsole.cm.stream import Stream, watch_host
+from rdmaconsole.cm.stream import Extras, Stream, watch_host
 from rdmaconsole.errors import RdmaconsoleError, Unreachable
 from rdmaconsole.model.facts import Answer
 from rdmaconsole.transport.replay import Recording
@@ -28,6 +28,7 @@ class PlayedHost:
         pass
 
     async def stream(self, query, stop):
+        self.plan = query.args["plan"]
         for item in self.items:
             self.taken += 1
             yield item
@@ -49,13 +50,40 @@ async def test_a_lost_host_gives_its_events_then_its_error_and_can_come_back():
     assert told == ["watching", "REJECTED", "error", "watching", "REJECTED"] and not stream.problems
 
 
+async def test_the_probe_on_the_io_path_gets_no_new_time_when_a_host_comes_back(monkeypatch):
+    host, times = PlayedHost("host1", Unreachable("the link was lost")), []
+
+    def back_off(_failures):
+        times.append([probe.seconds for probe in host.plan["probes"] if probe.name == "mr_pool"])
+        return 0.05
+
+    monkeypatch.setattr(streams, "back_off", back_off)
+    async with aclosing(Stream(LIVE, Extras(mr_pools=0.04), [host], rejoin=True).batches()) as batches:
+        while len(times) < 2:
+            await anext(batches)
+    assert times[:2] == [[pytest.approx(0.04, abs=1e-6)], []]
+
+
+async def test_a_stream_that_takes_over_tells_the_gap():
+    stream, gaps = None, []
+    for _ in range(2):
+        stream = Stream(LIVE, hosts=[PlayedHost("host1")], after=stream)
+        async for events in stream.batches():
+            gaps += [event.message for event in events if event.event == "lost"]
+            if stream.watching:
+                stream.stop()
+    assert len(gaps) == 1 and gaps[0].startswith("not watched for")
+
+
 async def test_a_reader_that_stops_is_not_buffered_for():
     host = PlayedHost("host1")
-    host.items += host.items[1:] * 50
-    async with aclosing(Stream(LIVE, hosts=[host]).batches()) as batches:
+    last = host.items[-1]["uptime"]
+    host.items += [item | {"uptime": last + number} for number, item in enumerate(host.items[1:] * 50)]
+    stream = Stream(LIVE, hosts=[host])
+    async with aclosing(stream.batches()) as batches:
         await anext(batches)
         await asyncio.sleep(0.3)
-        assert 0 < host.taken < len(host.items) / 10
+        assert 0 < host.taken < len(host.items) / 10 and not stream.problems
 
 
 async def test_a_watch_that_goes_silent_fails(monkeypatch):

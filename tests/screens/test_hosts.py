@@ -19,6 +19,7 @@ async def site(tmp_path, monkeypatch):
     monkeypatch.setattr(poller, "SHORTEST_PAUSE", 0.05)
     monkeypatch.setattr(poller, "PERIOD", 0.3)
     monkeypatch.setattr(poller, "LONGEST_PAUSE", 0.5)
+    monkeypatch.setattr(poller, "back_off", lambda failures: 0.1)
     site = Site(tmp_path)
     yield site
     site.close()

@@ -71,7 +71,7 @@ async def _print_events(
     printer = Printer(wanted, as_json=options.json, attempts=attempts, chains=extras.call_chains, fleet=fleet)
     for warning in fleet.warnings:
         output.echo(output.styled(f"note: {warning}", "yellow"), err=True)
-    stream = Stream(fleet, extras, fleet.hosts.values())
+    stream = Stream(fleet, extras, fleet.hosts.values(), rejoin=True)
     with suppress(PipeClosed, asyncio.CancelledError):
         async with fleet, aclosing(until_ended(stream, stop, duration)) as batches:
             async for batch in batches:

@@ -16,9 +16,19 @@ if TYPE_CHECKING:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--duration", type=Seconds(0), help="Stop after this many seconds; 0 takes the facts alone.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@click.option(
+    "--host-limit",
+    type=click.IntRange(1),
+    default=1024,
+    metavar="MIB",
+    show_default=True,
+    help="Stop recording a host once it has taken this much of FILE.",
+)
 @fleet_options
 @extras_options
-def record_command(options: Options, extras: "Extras", file: Path, duration: float | None, force: bool) -> None:
+def record_command(
+    options: Options, extras: "Extras", file: Path, duration: float | None, force: bool, host_limit: int
+) -> None:
     """Record the hosts' facts and CM events into FILE, until Ctrl-C. Open it with --replay."""
     import asyncio
 
@@ -36,7 +46,14 @@ def record_command(options: Options, extras: "Extras", file: Path, duration: flo
     async def work(fleet: Fleet) -> Report[Any]:
         stop = None if duration == 0 else stop_on_signals()
         return await record(
-            fleet, file, duration=duration, extras=extras, overwrite=force, stop=stop, on_ready=on_ready
+            fleet,
+            file,
+            duration=duration,
+            extras=extras,
+            overwrite=force,
+            stop=stop,
+            on_ready=on_ready,
+            host_limit=host_limit << 20,
         )
 
     try:
