@@ -30,6 +30,8 @@ async def test_without_root_it_shows_what_it_can_and_sudo_gives_the_rest(lab):
         (system,) = (await inventory.hosts(fleet)).results
         assert not system.root and "--sudo" in system.unavailable["tracing"]
         assert [device.device for device in (await inventory.devices(fleet)).results] == ["rxe0", "siw0"]
+    told = lab.run("events", "-H", "plain@host1", "--duration", 0)
+    assert told.returncode == 0 and "tracing needs root (try --sudo). Polling" in told.stderr
     (refusal,) = lab.json("connect", "-H", "plain@host1", "-a", ROCE, "-n", NQN, expect=1)["errors"]
     assert "needs root" in refusal["message"]
 
