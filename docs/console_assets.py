@@ -9,7 +9,8 @@ import re
 import time
 from pathlib import Path
 
-from rdmaconsole.screens.app import ConsoleApp, key_reference
+from rdmaconsole.screens.app import ConsoleApp
+from rdmaconsole.screens.bindings import key_reference
 
 from rdmaconsole import Fleet
 from rdmaconsole.cli.commands.console import DEMO

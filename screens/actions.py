@@ -15,15 +15,15 @@ from rdmaconsole.model.target import Export
 
 from . import changes
 from .connect_form import connect_form, start_from, tune_form
-from .fields import MANNER, PERSIST, host_field, switch
+from .fields import MANNER, PERSIST, PROBE_TIMEOUT, host_field, switch
 from .form import Field, Form, Values
 from .inquiries import Inquiry, inquiry_about, origin_of
 from .journal import Deed
+from .nvme_topics import discovery_topic
 from .plan_dialog import Change, PlanDialog
 from .table_page import TablePage
 from .target_form import TargetForm, request_of
 from .text import Level, count, remarks_of
-from .topics import discovery_topic
 
 if TYPE_CHECKING:
     from .app import ConsoleApp
@@ -115,9 +115,9 @@ def discover(app: "ConsoleApp") -> None:
 
 def diagnose(app: "ConsoleApp") -> None:
     def submit(hosts: list[str], options: ConnectOptions, values: Values) -> None:
-        like, discover = values["like"], values["discover"]
+        how = values["like"], bool(values["discover"]), values["probe_timeout"]
         app.screen.dismiss(None)
-        app.open(Inquiry(hosts[0], options, like=like, discover=bool(discover), origin=origin_of(subject, options)))
+        app.open(Inquiry(hosts[0], options, None, *how, origin=origin_of(subject, options)))
 
     board, subject = app.board, app.subject
     if inquiry := inquiry_about(board, subject):
@@ -125,7 +125,8 @@ def diagnose(app: "ConsoleApp") -> None:
         return
     more = [host_field(board, "like", "Compare with", "A host for which it works.", required=False, default="none")]
     more.append(switch("discover", "Ask the target", "Read its discovery log, once the path is proved."))
-    app.push_screen(connect_form(board, "Diagnose", start_from(board, app.subject), submit, one_host=True, more=more))
+    start = start_from(board, subject)
+    app.push_screen(connect_form(board, "Diagnose", start, submit, one_host=True, more=more, last=[PROBE_TIMEOUT]))
 
 
 def remove(app: "ConsoleApp") -> None:

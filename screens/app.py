@@ -1,111 +1,47 @@
-"""The console: its keys, its pages, and the way between them."""
+"""The console: its pages, and the way between them."""
 
 import asyncio
 import gc
 import sys
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from textual import events
-from textual.app import App
-from textual.binding import Binding
-from textual.notifications import SeverityLevel
 
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet
 
+from .bindings import ACTING, MOVING, key_reference
 from .board import Board
+from .careful_app import CarefulApp
 from .describe import unwrap
-from .detail_page import DetailPage, ReadingPage
+from .detail_page import DetailPage
 from .diagnosis_page import DiagnosisPage
 from .dialogs import Dialog, Prompt, Question
-from .form import Form
 from .home_page import HomePage
 from .incident import FlightRecorder
 from .inquiries import Inquiry, inquiry_about
-from .keys import Help, Reference, rows_of
+from .keys import Help
 from .matrix import Checked
-from .matrix_page import Grid, MatrixPage
+from .matrix_page import MatrixPage
 from .neighbours import Among
+from .nvme_topics import discovery_topic
 from .page import Page
 from .palette import Entry, Palette, Run
-from .plan_dialog import PlanDialog
 from .stream_page import EventsPage, StreamPage
 from .table import Table
-from .table_page import FilteredPage, TablePage
-from .text import key_name, safe
+from .table_page import TablePage
+from .text import key_name
 from .topic import Scope, Topic
-from .topics import MORE_TABS, TABS, all_topics, discovery_topic
+from .topics import MORE_TABS, TABS, all_topics
 from .typeahead import Typeahead
 
 TICK_SECONDS = 0.5
-MOVING = [
-    *(Binding(str(n), f"go('{name}')", "Go to that tab", show=False) for n, name in enumerate(TABS, 1)),
-    Binding("m", "go('matrix')", "Check", tooltip="Check the fabric: a matrix of initiators against target ports"),
-    Binding("b", "go('traffic')", "Traffic", tooltip="Each port's throughput and errors"),
-    Binding("colon,ctrl+p", "jump", "Jump", tooltip="Jump to any page or host, or run an action by name"),
-    Binding("question_mark", "help", "Help", tooltip="Show the keys"),
-    Binding("left_square_bracket", "act('session_actions.step_back')", "Earlier", tooltip="In a recording, step back"),
-    Binding("right_square_bracket", "act('session_actions.step_on')", "Later", tooltip="In a recording, step forward"),
-    Binding("t", "toggle_dark", "Light or dark", show=False),
-    Binding("q", "quit", "Quit"),
-]
-ACTING = [
-    Binding("d", "act('actions.diagnose')", "Diagnose", tooltip="Diagnose this connection or attempt, or any connect"),
-    Binding("c", "act('actions.connect')", "Connect", tooltip="Connect to a subsystem"),
-    Binding("n", "act('actions.create_target')", "New target", tooltip="Create a target"),
-    Binding("x", "act('actions.remove')", "Remove", tooltip="Disconnect, delete a target, or dismiss a finding"),
-    Binding("o", "act('actions.discover')", "Discover what a target offers", show=False),
-    Binding("C", "act('actions.connect_all')", "Connect to all that a target offers", show=False),
-    Binding("u", "act('actions.tune')", "Tune a live connection's timeouts or I/O policy", show=False),
-    Binding(
-        "a",
-        "act('fabric_actions.apply_file')",
-        "Apply file",
-        tooltip="Plan and apply a fabric file, or nvmetcli's JSON",
-    ),
-    Binding("M", "act('maintenance.check')", "Probe…", tooltip="Check with probes, a fabric file or error counters"),
-    Binding("D", "act('maintenance.drain')", "Drain", tooltip="Drain a target's port for maintenance"),
-    Binding("R", "act('maintenance.resume')", "Resume", tooltip="Resume a drained port"),
-    Binding("z", "act('maintenance.resize')", "Resize", tooltip="Resize a subsystem whose disks have grown"),
-    Binding("E", "act('file_actions.export_fabric')", "Export the hosts as a fabric file", show=False),
-    Binding("N", "act('file_actions.export_target')", "Export one host's target as nvmetcli's JSON", show=False),
-    Binding("K", "act('file_actions.keygen')", "Make a DH-HMAC-CHAP key in a file (keygen)", show=False),
-    Binding("e", "act('actions.explain')", "Explain log", tooltip="Explain the kernel log of this host, or of all"),
-    Binding("L", "act('file_actions.explain_file')", "Explain a log file", show=False),
-    Binding("y", "act('session_actions.copy')", "Copy", tooltip="Copy a value or a fix, also over SSH"),
-    Binding(
-        "w",
-        "act('session_actions.save_incident')",
-        "Save",
-        tooltip="Save the incident: a recording and a Markdown summary",
-    ),
-    Binding(
-        "T",
-        "act('session_actions.retrace')",
-        "Trace more: call chains, kernel debug lines, memory-region pools",
-        show=False,
-    ),
-    Binding("r", "read_again", "Read the hosts again now, and retry those that are lost", show=False),
-    Binding("plus", "act('session_actions.add_hosts')", "Add hosts", show=False),
-    Binding("minus", "act('session_actions.drop_host')", "Stop watching this host", show=False),
-]
 
 
-def key_reference() -> Reference:
-    return {
-        "Acting": rows_of(ACTING, DiagnosisPage.BINDINGS),
-        "Moving about": rows_of(Page.BINDINGS, MOVING, HomePage.BINDINGS, ReadingPage.BINDINGS),
-        "Tables": rows_of(FilteredPage.BINDINGS, Table.BINDINGS, StreamPage.BINDINGS),
-        "Matrix": rows_of(Grid.BINDINGS, MatrixPage.BINDINGS),
-        "Forms": rows_of(Form.BINDINGS),
-        "Plans": rows_of(PlanDialog.BINDINGS),
-    }
-
-
-class ConsoleApp(App[None]):
+class ConsoleApp(CarefulApp):
     TITLE = "rdmaconsole"
     CSS_PATH = "console.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -119,9 +55,7 @@ class ConsoleApp(App[None]):
         self._checks = checks
         self.board = Board(fleet, self._spawn, session=session, demo=demo)
         self.topics = all_topics(self.board)
-        self.failure: Exception | None = None
         self._by_kind = {topic.kind: topic for topic in (*self.topics.values(), discovery_topic(()))}
-        self._background: set[asyncio.Task[None]] = set()
         self._warned: set[str] = set()
         self.typeahead = Typeahead(self, self._deliver)
         self.animation_level = "none"
@@ -156,44 +90,6 @@ class ConsoleApp(App[None]):
         if self._checks:
             self._spawn(self.board.checker.keep_up())
         self.set_interval(TICK_SECONDS, self.tick)
-
-    async def on_unmount(self) -> None:
-        for task in self._background:
-            task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def finished(task: asyncio.Task[None]) -> None:
-            self._background.discard(task)
-            if not task.cancelled() and isinstance(error := task.exception(), Exception):
-                self._handle_exception(error)
-
-        task = asyncio.create_task(work)
-        self._background.add(task)
-        task.add_done_callback(finished)
-        return task
-
-    def _handle_exception(self, error: Exception) -> None:
-        """Textual would print a traceback with its local variables, and those can hold a password."""
-        self.failure = self.failure or error
-        super()._handle_exception(error)
-
-    def _fatal_error(self) -> None:
-        self._close_messages_no_wait()
-
-    def panic(self, *_renderables: object) -> None:
-        self._close_messages_no_wait()
-
-    def notify(
-        self,
-        message: str,
-        *,
-        title: str = "",
-        severity: SeverityLevel = "information",
-        timeout: float | None = None,
-        markup: bool = False,
-    ) -> None:
-        super().notify(safe(message), title=title, severity=severity, timeout=timeout, markup=False)
 
     @property
     def page(self) -> Page | None:

@@ -61,9 +61,13 @@ class Board:
         return self.feed.history
 
     def start(self) -> None:
+        self.watch_all()
+        self._feed_again()
+
+    def watch_all(self) -> None:
+        """A file that was checked or planned may have brought hosts to the fleet."""
         for name in list(self.fleet.hosts):
             self.add(name)
-        self._feed_again()
 
     def _feed_again(self) -> None:
         if self._feeding:
@@ -184,12 +188,6 @@ class Board:
         return sorted((trouble for trouble in found + seen if trouble.level.is_fault), key=lambda t: t.level)
 
     @property
-    def now(self) -> float:
-        """In a recording, the moment on show."""
-        recording = self.fleet.recording
-        return (recording.until or recording.end) if recording else time.time()
-
-    @property
     def facts_time(self) -> float:
         return max((state.snapshot.time for state in self.hosts.values() if state.snapshot), default=0)
 
@@ -214,16 +212,18 @@ class Board:
         self.changed()
 
     def command(self, verb: str, hosts: Iterable[str], *arguments: object) -> str:
-        """This machine goes unnamed, except beside an inventory: there, no name would mean all its hosts."""
-        known, name_all = self.fleet.hosts, "--inventory" in self.session
-        named = [name for name in hosts if name_all or not (name in known and known[name].local)]
-        return headless(verb, named, *arguments, session=self.session)
+        """No -H means this machine alone, except beside an inventory: there it means all its hosts."""
+        names, known = list(hosts), self.fleet.hosts
+        only_here = len(names) == 1 and names[0] in known and known[names[0]].local
+        unnamed = only_here and "--inventory" not in self.session
+        return headless(verb, () if unnamed else names, *arguments, session=self.session)
 
     def naming(self, flag: str, name: str | None) -> list[str]:
         return [flag, name] if name in self.fleet.hosts and not self.fleet.hosts[name].local else []
 
     def begin(self, what: str, command: str) -> Deed:
-        self.deeds.append(Deed(what, command, self.now))
+        recording = self.fleet.recording
+        self.deeds.append(Deed(what, command, time.time(), (recording.until or recording.end) if recording else None))
         self.changed()
         return self.deeds[-1]
 

@@ -8,7 +8,7 @@ from typing import Any
 from rdmaconsole import views
 from rdmaconsole.change import connect as initiator
 from rdmaconsole.change import exports
-from rdmaconsole.change.execute import Progress, carry_out
+from rdmaconsole.change.execute import Progress, carry_out, reporting
 from rdmaconsole.change.multipath import MultipathDisk
 from rdmaconsole.change.tuning import Timeouts
 from rdmaconsole.errors import RdmaconsoleError
@@ -24,7 +24,6 @@ from .connect_form import flag_words, target_of
 from .fields import key_flags
 from .form import Values
 from .plan_dialog import Change, Prepared
-from .step_watch import watching
 
 
 @dataclass(frozen=True)
@@ -131,8 +130,8 @@ class Reach:
         planned = {one.plan.host: one for one in planning.results}
 
         async def run(_force: bool, progress: Progress) -> Report[Any]:
-            with watching(fleet, progress) as watched:
-                report = await watched.each(lambda host: act(host, planned[host.name], progress, **how))
+            with reporting(progress):
+                report = await fleet.each(lambda host: act(host, planned[host.name], **how))
             for name in self.names:
                 findings = (finding for error in report.errors if error.host == name for finding in error.findings)
                 board.keep((name, options.endpoint, options.nqn), findings)
@@ -150,19 +149,13 @@ def _connected(connection: Connection) -> str:
 
 
 def connect(reach: Reach, persist: bool) -> Change:
-    prepare = partial(
-        reach.prepare,
-        partial(lasting.plan_connect, persist=persist),
-        lambda host, planned, progress, **how: lasting.connect(host, planned, progress=progress, **how),
-    )
+    prepare = partial(reach.prepare, partial(lasting.plan_connect, persist=persist), lasting.connect)
     title = f"Connect {', '.join(reach.names)} to {reach.options.endpoint}"
     return Change(title, reach.command("connect"), prepare, _connected, recheck=False)
 
 
 def discover(reach: Reach, then: Callable[[Report[Any]], None]) -> Change:
-    prepare = partial(
-        reach.prepare, initiator.plan_discover, lambda host, planned, _, **how: initiator.discover(host, planned, **how)
-    )
+    prepare = partial(reach.prepare, initiator.plan_discover, initiator.discover)
     title = f"Discover {reach.options.endpoint} from {', '.join(reach.names)}"
     return Change(title, reach.command("discover"), prepare, then=then, recheck=False)
 
@@ -171,7 +164,7 @@ def connect_all(reach: Reach, persist: bool) -> Change:
     async def prepare() -> Prepared:
         prepared = await reach.prepare(
             partial(lasting.plan_connect_all, persist=persist),
-            lambda host, planned, _, **how: lasting.connect_all(host, planned, timeout=reach.manner.timeout, **how),
+            partial(lasting.connect_all, timeout=reach.manner.timeout),
         )
         then = "Then it connects to every subsystem that is offered, referrals too"
         return replace(prepared, notes=[then + (", and saves that in the boot files." if persist else ".")])

@@ -29,11 +29,13 @@ class Request:
     file: str | None = None
     probe: bool = False
     interval: int | None = None
+    probe_timeout: int | None = None
 
     @property
     def words(self) -> list[object]:
         interval = ["--interval", self.interval] if self.interval else []
-        return [*filter(None, [self.file]), *["--probe"] * self.probe, *interval]
+        wait = ["--probe-timeout", self.probe_timeout] if self.probe_timeout else []
+        return [*filter(None, [self.file]), *["--probe"] * self.probe, *interval, *wait]
 
 
 class Checker:
@@ -63,9 +65,11 @@ class Checker:
                 raise InputError(f"{request.file} is nvmetcli's JSON, which names no host and no path")
         async with self._turn:
             changes, fleet = board.fabric_changes, board.fleet if fabric else board.fleet.only(names)
-            report: CheckReport = await core.check(fleet, fabric, probe=request.probe, interval=request.interval)
-        for name in list(board.fleet.hosts):
-            board.add(name)  # The file may name hosts that were not watched.
+            wait = {"deadline": request.probe_timeout} if request.probe_timeout else {}
+            report: CheckReport = await core.check(
+                fleet, fabric, probe=request.probe, interval=request.interval, **wait
+            )
+        board.watch_all()
         self.cells = report.matrix
         board.keep(PART, ())
         board.keep(lot, report.results)

@@ -89,7 +89,7 @@ def _fields(board: Board, one_host: bool) -> list[Field]:
         return [(nqn, f"on {host}" + f", port {port}" * (port != service)) for host, _, port, nqn in here(values)]
 
     def sources(values: Values) -> list[Choice]:
-        return [choice for state in board.states(values.get("hosts") or ()) for choice in fields.rdma_addresses(state)]
+        return [choice for state in board.states(values.get("hosts") or ()) for choice in fields.address_choices(state)]
 
     who = "The host that connects." if one_host else "The host that connects, or several: a,b or node[01-04]."
     parse_hosts = fields.known_hosts(board, only_one=one_host)

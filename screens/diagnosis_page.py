@@ -7,12 +7,13 @@ from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.content import Content
 
-from rdmaconsole.change.ask_target import ask_target
-from rdmaconsole.diagnose import STAGES, DiagnosisReport, diagnose
+from rdmaconsole.diagnose import STAGES, DiagnosisReport
+from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.attempt import Attempt
 from rdmaconsole.model.diagnosis import Diagnosis, Stage
+from rdmaconsole.operations.diagnosing import diagnose
 
 from .connect_form import flag_words, target_of
 from .describe import describe_finding
@@ -104,7 +105,8 @@ class DiagnosisPage(ReadingPage):
             target=target,
             like=inquiry.like,
             on_stage=self._lit,
-            ask_target=ask_target if inquiry.discover else None,
+            discover=inquiry.discover,
+            probe_timeout=inquiry.probe_timeout or DEADLINE,
         )
 
     async def _run(self) -> None:
@@ -117,6 +119,7 @@ class DiagnosisPage(ReadingPage):
             return
         words = ["--controller", inquiry.controller] if inquiry.controller else flag_words(options)
         words += [*board.naming("--target", target), *board.naming("--like", inquiry.like)]
+        words += [f"--probe-timeout={inquiry.probe_timeout}"] * bool(inquiry.probe_timeout)
         self._command = board.command("diagnose", [inquiry.host], *words, *["--discover"] * inquiry.discover)
         deed = board.begin(f"Diagnose {inquiry.host} to {options.endpoint}", self._command)
         try:

@@ -4,34 +4,33 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rdmaconsole.change.execute import Progress
+from rdmaconsole.change.execute import Progress, reporting
 from rdmaconsole.errors import InputError, RdmaconsoleError
 from rdmaconsole.fabric import applying
 from rdmaconsole.fabric.load import Fabric, load
 from rdmaconsole.fabric.persisting import PersistingPlanner
 from rdmaconsole.model.report import Report
+from rdmaconsole.operations import fabrics
 
 from . import actions, fields
 from .board import Board
 from .changes import Manner, with_switch
 from .file_fields import FABRIC_FILES, existing_file
 from .form import Field, Form, Values
+from .journal import headless
 from .plan_dialog import Change, Prepared
-from .step_watch import watching
 
 if TYPE_CHECKING:
     from .app import ConsoleApp
 
 
 async def _planner(board: Board, file: str, hosts: list[str] | None, **how: Any) -> PersistingPlanner:
-    loaded = await asyncio.to_thread(load, file)
+    loaded, chosen = await asyncio.to_thread(load, file), board.fleet.only(hosts or ())
     if not isinstance(loaded, Fabric):
         if not hosts:
             raise InputError(f"{file} is nvmetcli's JSON, which names no host; say which under Only on")
-        loaded = Fabric(targets=dict.fromkeys(hosts, loaded), paths={name: [] for name in board.hosts})
-    elif stranger := next((name for name in hosts or () if name not in {*loaded.targets, *loaded.paths}), None):
-        raise InputError(f"{file} has no host {stranger}")
-    return PersistingPlanner(board.fleet, loaded, only=hosts, **how)
+        loaded = fabrics.on_each(chosen, loaded, board.hosts)
+    return PersistingPlanner(board.fleet, fabrics.fabric_for(chosen, loaded), only=hosts, **how)
 
 
 def apply_change(board: Board, values: Values, persist: bool) -> Change:
@@ -41,21 +40,22 @@ def apply_change(board: Board, values: Values, persist: bool) -> Change:
     async def prepare() -> Prepared:
         planner = await _planner(board, file, hosts, persist=persist, timeout=manner.timeout, **switches)
         planned = await planner.plan()
-        for name in list(board.fleet.hosts):
-            board.add(name)  # The file may name hosts that were not watched.
+        board.watch_all()
         if obstacles := applying.obstacles(planned, force=True):
             raise RdmaconsoleError("\n".join(f"{problem.host}: {problem.message}" for problem in obstacles))
 
         async def run(force: bool, progress: Progress) -> Report[Any]:
-            with watching(board.fleet, progress) as fleet:
-                return await applying.apply(fleet, planned, force=force, preflight=manner.preflight)
+            with reporting(progress):
+                return await applying.apply(board.fleet, planned, force=force, preflight=manner.preflight)
 
         notes = [f"{error.host} is left out: {error.message}" for error in planned.errors]
         notes += [f"{note.host}: {note.message}" for note in planned.notes]
         return Prepared(planned.plans, run, notes=notes, reports_steps=True)
 
     flags = (f"--{name.replace('_', '-')}" for name in switches)
-    return Change(f"Apply {file}", board.command("apply", hosts or (), file, *flags, *manner.words, "--yes"), prepare)
+    # This machine is named too: with no -H the command would change every host of the file.
+    command = headless("apply", hosts or (), file, *flags, *manner.words, "--yes", session=board.session)
+    return Change(f"Apply {file}", command, prepare)
 
 
 def apply_file(app: "ConsoleApp") -> None:

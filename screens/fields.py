@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from rdmaconsole import validate
 from rdmaconsole.change.connect import DEFAULT_TIMEOUT
 from rdmaconsole.change.keys import read_key
+from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.errors import InputError
 from rdmaconsole.model.address import is_wildcard
 from rdmaconsole.model.initiator import DEFAULT_TRSVCID
@@ -42,12 +44,11 @@ def host_field(board: Board, name: str, label: str, hint: str, *, required: bool
     return Field(name, label, hint, lambda text: parse(text)[0], choices, required=required, default=default)
 
 
-def rdma_addresses(state: HostState) -> Iterator[Choice]:
-    for port in state.ports:
-        kind = TRANSPORT_NAMES[port.transport] if port.transport else "RDMA"
-        for netdev in port.netdevs:
-            usable = (a.ip for a in netdev.addresses if a.usable and not a.ip.startswith("fe80:"))
-            yield from ((ip, f"{kind}, {port.device} on {netdev.name}") for ip in usable)
+def address_choices(state: HostState) -> Iterator[Choice]:
+    for port, netdev, address in state.snapshot.rdma_addresses() if state.snapshot else ():
+        if address.usable:
+            kind = TRANSPORT_NAMES[port.transport] if port.transport else "RDMA"
+            yield address.ip, f"{kind}, {port.device} on {netdev.name}"
 
 
 def listeners(board: Board) -> Iterator[tuple[str, str, str, str]]:
@@ -56,7 +57,7 @@ def listeners(board: Board) -> Iterator[tuple[str, str, str, str]]:
         for export in state.exports:
             for port in (port for port in export.ports if port.trtype == "rdma"):
                 wild = is_wildcard(port.traddr)
-                addresses = [ip for ip, _ in rdma_addresses(state)] if wild else [port.traddr]
+                addresses = [ip for ip, _ in address_choices(state)] if wild else [port.traddr]
                 served = (address for address in addresses if port.serves(address, port.trsvcid))
                 yield from ((state.host, address, port.trsvcid, export.nqn) for address in served)
 
@@ -88,9 +89,9 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
-def seconds(text: str) -> int:
-    if not 0 <= whole_number(text) <= 3600:
-        raise InputError("give from 0 to 3600 seconds")
+def seconds(text: str, least: int = 0, most: int = 3600) -> int:
+    if not least <= whole_number(text) <= most:
+        raise InputError(f"give from {least} to {most} seconds")
     return int(text)
 
 
@@ -103,15 +104,22 @@ def switch(name: str, label: str, hint: str) -> Field:
     return Field(name, label, hint, parse, lambda _values: [("yes", ""), ("no", "")], default="no")
 
 
-def _timeout(text: str) -> int:
-    if not 1 <= whole_number(text) <= 86400:
-        raise InputError("give from 1 to 86400 seconds")
-    return int(text)
-
-
 PERSIST = switch("persist", "Persist", "Change the boot files too, so that it survives a reboot.")
+PROBE_TIMEOUT = Field(
+    "probe_timeout",
+    "Probe wait, s",
+    "How long to wait for probes.",
+    partial(seconds, least=1, most=120),
+    default=f"{DEADLINE:g}",
+)
 MANNER = (
-    Field("timeout", "Timeout, s", "How long each connect may take.", _timeout, default=f"{DEFAULT_TIMEOUT:g}"),
+    Field(
+        "timeout",
+        "Timeout, s",
+        "How long each connect may take.",
+        partial(seconds, least=1, most=86400),
+        default=f"{DEFAULT_TIMEOUT:g}",
+    ),
     switch("no_preflight", "Skip the checks", "--no-preflight. The checks keep a connect from hanging in the kernel."),
 )
 

@@ -16,6 +16,7 @@ from rdmaconsole.fabric import export
 from rdmaconsole.fabric.schema import schema_text
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.report import Report
+from rdmaconsole.operations import fabrics
 
 from . import fields
 from .actions import announce, keep_findings
@@ -85,7 +86,7 @@ def export_target(app: "ConsoleApp") -> None:
         name, with_keys = values["host"], bool(values["secrets"])
 
         async def make() -> Report[str]:
-            found = await export.export_target(board.fleet.hosts[name], show_secrets=with_keys)
+            found = await fabrics.target_export(board.fleet.only([name]), show_secrets=with_keys)
             return Report([json.dumps(node, indent=2) for node in found.results], found.errors, found.notes)
 
         command = board.command("target export", [name], *["--show-secrets"] * with_keys)

@@ -22,6 +22,7 @@ class Inquiry:
     """Its flags are read from the host, and `options` only say where it leads."""
     like: str | None = None
     discover: bool = False
+    probe_timeout: int | None = None
     origin: Attempt | Event | None = None
     """What was seen to happen, where that is what the user asks about."""
 

@@ -19,6 +19,8 @@ class Deed:
     what: str
     command: str
     time: float
+    moment: float | None = None
+    """In a recording, the moment that was on show."""
     level: Level = Level.UNKNOWN
     outcome: str = "running"
     steps: list[Step] = field(default_factory=list)

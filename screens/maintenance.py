@@ -33,7 +33,9 @@ def check(app: "ConsoleApp") -> None:
     def submit(values: Values) -> None:
         app.screen.dismiss(None)
         try:
-            app.board.checker.start(Request(values["file"], bool(values["probe"]), values["interval"]))
+            app.board.checker.start(
+                Request(values["file"], bool(values["probe"]), values["interval"], values["probe_timeout"])
+            )
         except RdmaconsoleError as error:
             app.notify(str(error), severity="warning")
         app.action_go("matrix")
@@ -42,6 +44,7 @@ def check(app: "ConsoleApp") -> None:
         fields.switch("probe", "Probe", "Send probes along each distinct path. Without them no packet is sent."),
         existing_file("A fabric file, which says what paths there should be.", FABRIC_FILES, default="none"),
         Field("interval", "Counters, s", "Also watch the error counters for so long.", fields.seconds, default="off"),
+        fields.PROBE_TIMEOUT,
     ]
     app.push_screen(Form("Check the fabric", form, {"file": app.board.checker.request.file}, submit))
 
@@ -110,10 +113,8 @@ def drain(app: "ConsoleApp") -> None:
 
 def resume(app: "ConsoleApp") -> None:
     def submit(traddr: str, trsvcid: str, values: Values) -> None:
-        command, forget = (
-            board.command("target resume", board.hosts, "-a", traddr, "-s", trsvcid),
-            bool(values["forget"]),
-        )
+        command = board.command("target resume", board.hosts, "-a", traddr, "-s", trsvcid)
+        forget = bool(values["forget"])
         plan = partial(resuming.plan_resume, board.fleet, traddr, trsvcid, force=forget)
         change = _change(board, f"Resume {traddr} port {trsvcid}", command, plan, resuming.resume, forced=forget)
         actions.propose(app, change, "map")
@@ -128,10 +129,8 @@ def resume(app: "ConsoleApp") -> None:
 def resize(app: "ConsoleApp") -> None:
     def submit(values: Values) -> None:
         nqn = values["nqn"]
-        command, plan = (
-            board.command("target resize", board.hosts, "-n", nqn),
-            partial(resizing.plan_resize, board.fleet, nqn),
-        )
+        command = board.command("target resize", board.hosts, "-n", nqn)
+        plan = partial(resizing.plan_resize, board.fleet, nqn)
         actions.propose(app, _change(board, f"Resize {nqn}", command, plan, resizing.resize, recheck=True), "multipath")
 
     board = app.board

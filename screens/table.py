@@ -21,7 +21,6 @@ from .listing import GAP, Listing, share_width
 from .text import Level, fit, safe
 
 MARK_WIDTH = 3
-MEASURED_ROWS = 60
 _Row = tuple[Level, dict[str, str]]
 
 

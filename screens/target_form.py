@@ -75,7 +75,7 @@ class TargetForm(Form):
 
     def _addresses(self, values: Values) -> list[Choice]:
         states = self._board.states([values.get("host", "")])
-        return [choice for state in states for choice in fields.rdma_addresses(state)]
+        return [choice for state in states for choice in fields.address_choices(state)]
 
     def _disks(self, values: Values) -> list[Choice]:
         facts = self._facts_of(values)

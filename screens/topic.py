@@ -9,6 +9,12 @@ from .host_state import HostState
 from .listing import Listing
 from .poller import ON_DEMAND
 
+Source = Callable[[Board, list[HostState]], Sequence[Any]]
+
+
+def of_each_host(pick: Callable[[HostState], Sequence[Any]]) -> Source:
+    return lambda _board, states: [record for state in states for record in pick(state)]
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -30,7 +36,7 @@ class Topic:
     title: str
     kind: type
     listing: Listing
-    source: Callable[[Board, list[HostState]], Sequence[Any]]
+    source: Source
     empty: str
     """What an empty page says."""
     remedy: str = ""

@@ -25,6 +25,7 @@ OUTCOME_UNKNOWN = (
 Progress = Callable[[Step], None]
 """Told of each step once it is done."""
 _announce: ContextVar[Callable[[Plan], None] | None] = ContextVar("announce", default=None)
+_progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
 class Failure(msgspec.Struct):
@@ -121,6 +122,16 @@ def announcing(show: Callable[[Plan], None]) -> Iterator[None]:
         _announce.reset(token)
 
 
+@contextmanager
+def reporting(progress: Progress) -> Iterator[None]:
+    """Within, it is told of the steps of every plan, beside that plan's own `progress`."""
+    token = _progress.set(progress)
+    try:
+        yield
+    finally:
+        _progress.reset(token)
+
+
 async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Progress | None = None) -> list[Any]:
     """Run every step or none, and give each action's value. The host finishes even if we are cancelled."""
     if not plan.operations:
@@ -129,9 +140,10 @@ async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Pr
     require_force(plan, force)
     if show := _announce.get():
         show(plan)
+    listeners = [told for told in (progress, _progress.get()) if told]
     operations = [{"do": operation.do, "undo": operation.undo} for operation in plan.operations]
     query = Query(
-        "change", "steps.run", {"operations": operations, "expects": plan.expects, "progress": bool(progress)}
+        "change", "steps.run", {"operations": operations, "expects": plan.expects, "progress": bool(listeners)}
     )
     steps, answer = plan.steps, Answer()
     await host.link()
@@ -140,8 +152,9 @@ async def carry_out(host: Host, plan: Plan, *, force: bool = False, progress: Pr
             async for item in items:
                 if isinstance(item, Answer):
                     answer = item
-                elif progress and item in range(len(steps)):
-                    progress(steps[item])
+                elif item in range(len(steps)):
+                    for told in listeners:
+                        told(steps[item])
     except Unreachable as error:
         raise Unreachable(f"{error}. {OUTCOME_UNKNOWN}") from None
     if answer.error:

@@ -1,11 +1,14 @@
 """Why a connect fails."""
 
+from collections.abc import Callable, Sequence
+
 from rdmaconsole import diagnose as core
 from rdmaconsole.change.ask_target import ask_target
 from rdmaconsole.change.execute import require_changes
 from rdmaconsole.diagnose.probes import DEADLINE
 from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.diagnosis import Stage
 from rdmaconsole.model.initiator import ConnectOptions
 
 
@@ -13,11 +16,13 @@ async def diagnose(
     fleet: Fleet,
     options: ConnectOptions | None = None,
     *,
+    initiators: Sequence[str] | None = None,
     controller: str | None = None,
     target: str | None = None,
     like: str | None = None,
     discover: bool = False,
     probe_timeout: float = DEADLINE,
+    on_stage: Callable[[Stage], None] | None = None,
 ) -> core.DiagnosisReport:
     """Why the connect with these options, or that of `controller`, fails or would."""
     if (options is None) == (controller is None):
@@ -27,9 +32,11 @@ async def diagnose(
     return await core.diagnose(
         fleet.only(fleet.hosts),
         options,
+        initiators=initiators,
         controller=controller,
         target=target,
         like=like,
         deadline=probe_timeout,
+        on_stage=on_stage,
         ask_target=ask_target if discover else None,
     )

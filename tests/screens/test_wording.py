@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from rdmaconsole.screens.app import key_reference
+from rdmaconsole.screens.bindings import key_reference
 from rdmaconsole.screens.ladder import cause_first
 
 from rdmaconsole import Fleet

@@ -34,7 +34,6 @@ def open_console(options: Options, *, demo: bool = False) -> None:
 
     async def session() -> None:
         async with make_fleet(options) as fleet:
-            fleet.dialer.on_progress = None  # The first screen shows the logins.
             fleet.dialer.on_progress = None  # The status line counts the logins; a bar would write over it.
             app = ConsoleApp(fleet, session=_session_words(options), demo=demo)
             await app.run_async()
