@@ -96,6 +96,7 @@ class DemoLink:
 
 async def child(hosts: int, rate: int, report: int) -> None:
     from rdmaconsole.screens.app import ConsoleApp
+    from rdmaconsole.screens.host_state import HostState
 
     recording = Recording(DEMO)
     models = {name: Model(recording, name) for name in recording.header.hosts}
@@ -113,7 +114,8 @@ async def child(hosts: int, rate: int, report: int) -> None:
         while True:
             await asyncio.sleep(2)
             watched = sum(state.watched for state in app.board.hosts.values())
-            os.write(report, b"%s\n" % json.dumps([time.monotonic(), watched, app.board.history.total]).encode())
+            top = [row.host for row in getattr(app.focused, "rows", ())[:2] if isinstance(row, HostState)]
+            os.write(report, b"%s\n" % json.dumps([time.monotonic(), watched, app.board.history.total, top]).encode())
 
     telling = asyncio.create_task(tell())
     await app.run_async()
@@ -130,7 +132,7 @@ class Terminal:
         command = [sys.executable, __file__, "--child", str(report), "--hosts", str(hosts), "--rate", str(rate)]
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), its_end)
         self.process = subprocess.Popen(command, pass_fds=[report], env=os.environ | {"TERM": "xterm"}, **streams)
-        self.told: list[list[float]] = []
+        self.told: list[list[Any]] = []
         started = time.monotonic()
         while not self.told or self.told[-1][1] < hosts:
             self.read(1)
@@ -156,6 +158,18 @@ class Terminal:
         if not self.read(20 if effect else 1.5, effect) and effect:
             raise SystemExit(f"{keys!r} did not bring {effect!r}")
         return time.perf_counter() - start
+
+    def cursor_turns(self) -> list[tuple[str, str]]:
+        """Tab on to a table of hosts. Gives the keys that move between its first two rows."""
+        for _ in range(10):
+            self.press(HOME)
+            told = len(self.told)
+            while len(self.told) == told:
+                self.read(0.1)
+            if top := self.told[-1][3]:
+                return [(DOWN, f"›. {top[1]}"), (UP, f"›. {top[0]}")]
+            self.press("\t")
+        raise SystemExit("Tab did not lead to the hosts")
 
     def time_keys(self, turns: list[tuple[str, str]], number: int) -> list[float]:
         times, pauses = [], random.Random(1)
@@ -198,17 +212,17 @@ def measure(hosts: int, rate: int, keys: int, starve: int = 0) -> dict[str, list
         terminal.read(5)
         first, memory = terminal.told[-1], [terminal.mebibytes]
         share = terminal.cpu_share(20)
-        cursor = [(DOWN, "›. node0002  ok"), (UP, "›. node0001  ok")]
+        pause = [(" ", "PAUSED"), (" ", "following")]
         pages = {
-            "first screen, cursor": ("\t" * bool(rate) + HOME, cursor),  # Past the failed attempts, to the hosts.
-            "hosts, cursor": ("2", cursor),
-            "events, pause": ("7", [(" ", "PAUSED"), (" ", "following")]),
-            "filtered events, pause": ("/event:established\r", [(" ", "PAUSED"), (" ", "following")]),
+            "first screen, cursor": ("1", None),
+            "hosts, cursor": ("2", None),
+            "events, pause": ("7", pause),
+            "filtered events, pause": ("/event:established\r", pause),
         }
         times = {}
         for name, (way_there, turns) in pages.items():
             terminal.press(way_there)
-            times[name] = terminal.time_keys(turns, keys)
+            times[name] = terminal.time_keys(turns or terminal.cursor_turns(), keys)
             memory.append(terminal.mebibytes)
         last = terminal.told[-1]
         events, seconds = last[2] - first[2], last[0] - first[0]

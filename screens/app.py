@@ -4,11 +4,13 @@ import asyncio
 import gc
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from textual import events
+from textual.theme import BUILTIN_THEMES
 
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet
@@ -59,6 +61,8 @@ class ConsoleApp(CarefulApp):
         self._warned: set[str] = set()
         self.typeahead = Typeahead(self, self._deliver)
         self.animation_level = "none"
+        light = BUILTIN_THEMES["textual-light"]  # Its own warnings are too pale to read.
+        self.register_theme(replace(light, variables=light.variables | {"text-warning": "#804a00"}))
         fleet.recorder = self.flight = None if fleet.recording else FlightRecorder()
         fleet.ask_secret, fleet.confirm = self._ask_secret, self._confirm
 

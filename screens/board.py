@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Coroutine, Hashable, Iterable
 from typing import Any
 
@@ -121,7 +121,8 @@ class Board:
             if not state.error:
                 self.feed.follow(name)
                 for connection in state.revived:
-                    self.findings.pop((name, connection.endpoint, connection.nqn), None)
+                    if (about := (name, connection.endpoint, connection.nqn)) in self.findings:
+                        self.keep(about, ())
             if news:
                 self.changed()
 
@@ -177,15 +178,27 @@ class Board:
     def open_findings(self) -> list[Finding]:
         return [finding for _, finding in self._dated_findings()]
 
-    def troubles(self) -> list[Trouble]:
-        """Worst first, and a named cause before a symptom."""
-        found = [
+    def _found_troubles(self) -> list[Trouble]:
+        return [
             Trouble(SEVERITIES[finding.severity], finding.host, finding.summary, finding, when)
             for when, finding in self._dated_findings()
-            if finding.cause != "not-checked"
+            if finding.cause != "not-checked" and SEVERITIES[finding.severity].is_fault
         ]
+
+    def troubles(self) -> list[Trouble]:
+        """Worst first, and a named cause before a symptom."""
         seen = [trouble for state in self.hosts.values() for trouble in state.troubles]
-        return sorted((trouble for trouble in found + seen if trouble.level.is_fault), key=lambda t: t.level)
+        return sorted(self._found_troubles() + seen, key=lambda trouble: trouble.level)
+
+    def _findings_changed(self) -> None:
+        """A host is not shown as healthy beside a problem that names it."""
+        found: dict[str | None, list[Level]] = defaultdict(list)
+        for trouble in self._found_troubles():
+            found[trouble.host].append(trouble.level)
+        for name, state in self.hosts.items():
+            if state.found or name in found:
+                state.weigh(found[name])
+        self.changed()
 
     @property
     def facts_time(self) -> float:
@@ -200,7 +213,7 @@ class Board:
         self.findings.pop(about, None)
         if findings := tuple(findings):
             self.findings[about] = when or self.findings_time, findings
-        self.changed()
+        self._findings_changed()
 
     def forget(self, finding: Finding) -> None:
         """A check does not bring it back."""
@@ -209,7 +222,7 @@ class Board:
             about: (when, tuple(f for f in kept if _same(f) != _same(finding)))
             for about, (when, kept) in self.findings.items()
         }
-        self.changed()
+        self._findings_changed()
 
     def command(self, verb: str, hosts: Iterable[str], *arguments: object) -> str:
         """No -H means this machine alone, except beside an inventory: there it means all its hosts."""

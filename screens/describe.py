@@ -13,7 +13,8 @@ from rdmaconsole.model.event import Event
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.plan import Step
 from rdmaconsole.model.rdma import Port
-from rdmaconsole.views import cell, size
+from rdmaconsole.plugin_registry import PluginInfo
+from rdmaconsole.views import cell, size, some
 
 from .board import Board
 from .host_state import HostState, Trouble
@@ -38,7 +39,7 @@ def _pairs(name: str, value: Any) -> Iterator[Pair]:
     elif isinstance(value, (tuple, list)):
         yield from ((name, _brief("", item)) for item in value)
     elif _has(value):
-        yield name, clock(value, precise=True) if name == "time" else cell(value)
+        yield name, clock(value, precise=True) if name == "time" else size(value) if name == "size" else cell(value)
 
 
 def _has(value: object) -> bool:
@@ -48,7 +49,8 @@ def _has(value: object) -> bool:
 def _brief(key: object, value: Any) -> str:
     if isinstance(value, msgspec.Struct):
         inner = msgspec.structs.asdict(value).items()
-        return ", ".join(_brief(k, v) for k, v in inner if _has(v) and not isinstance(v, dict))
+        words = ", ".join(_brief(k, v) for k, v in inner if _has(v) and not isinstance(v, dict))
+        return words.removeprefix("nqn ")
     text = size(value) if key == "size" else cell(value)
     return f"{key} {text}" if key else text
 
@@ -140,12 +142,24 @@ def _describe_path(path: Checked) -> Content:
     return lines([head, *[marked(path.level, cell.detail)] * (not told), *map(describe_finding, cell.findings)])
 
 
+def _describe_plugin(plugin: PluginInfo) -> Content:
+    parts = [line((plugin.name, "bold"), f"  {plugin.summary}"), plain(f"Matches: {some(plugin.devices)}", MUTED)]
+    for quirk in plugin.quirks:
+        told = [
+            (name, getattr(quirk, name).replace("{host}", "HOST")) for name in ("symptom", "cause", "fix", "source")
+        ]
+        parts += [Content(), plain(quirk.id, "bold"), describe_pairs(told)]
+    return lines(parts)
+
+
 def describe(board: Board, record: Any) -> Content:
     record = unwrap(record)
     if isinstance(record, Finding):
         return describe_finding(record)
     if isinstance(record, Checked):
         return _describe_path(record)
+    if isinstance(record, PluginInfo):
+        return _describe_plugin(record)
     if isinstance(record, Attempt):
         return ladder(board.history.latest(record))
     if isinstance(record, Event):

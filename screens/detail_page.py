@@ -7,12 +7,14 @@ from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import VerticalScroll
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.widget import Widget
 
 from rdmaconsole.model.attempt import Attempt
 
 from .describe import describe
 from .inquiries import Inquiry
+from .lately import Lately
 from .listing import Listing
 from .neighbours import WANTED_PARTS, Among, neighbours_of
 from .page import Page
@@ -51,12 +53,26 @@ class ReadingPage(Page):
         overflows = self.query_one("#about").max_scroll_y > 0
         return [key for key in super().useful_keys() if key != "space" or overflows]
 
+    def reading(self, *below: Widget) -> ComposeResult:
+        with Horizontal():
+            with Vertical():
+                yield Text(classes="heading", id="heading")
+                with VerticalScroll(id="about"):
+                    yield Prose(id="description")
+                yield from below
+            yield Lately(id="side")
+
+    def revision(self) -> object:
+        return super().revision(), self.size, self.query_one(Lately).display and self.board.history.changes
+
     def action_read(self, pages: int) -> None:
         about = self.query_one("#about")
         about.scroll_relative(y=pages * max(about.size.height - 2, 1), animate=False)
 
 
 class DetailPage(ReadingPage):
+    AUTO_FOCUS = "#near"
+
     def __init__(self, record: Any) -> None:
         super().__init__()
         self.record = record
@@ -91,10 +107,7 @@ class DetailPage(ReadingPage):
         self.ui.open(message.record.goal)
 
     def body(self) -> ComposeResult:
-        yield Text(classes="heading", id="heading")
-        with VerticalScroll(id="about"):
-            yield Prose(id="description")
-        yield Table(_WAYS, id="near")
+        return self.reading(Table(_WAYS, id="near"))
 
     def draw(self) -> None:
         topic = self.ui.topic_of(self.record)
@@ -109,7 +122,8 @@ class DetailPage(ReadingPage):
             line(marked(Level.UNKNOWN, f"{warning}  ") if warning else "", (title, "bold"))
         )
         self.query_one("#description", Text).show(describe(self.board, self.record))
-        table = self.query_one(Table)
+        self.query_one(Lately).show(self.board.history, next(iter(self._hosts), None))
+        table = self.query_one("#near", Table)
         table.stale_hosts = self.board.stale_hosts()
         table.show([self._way_to(near) for near in neighbours_of(self.board, self.record)])
         table.display = bool(table.rows)

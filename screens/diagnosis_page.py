@@ -4,7 +4,6 @@ from typing import Any
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import VerticalScroll
 from textual.content import Content
 
 from rdmaconsole.diagnose import STAGES, DiagnosisReport
@@ -21,6 +20,7 @@ from .detail_page import ReadingPage
 from .hindsight import fleet_after
 from .inquiries import Inquiry, with_controller
 from .ladder import attempt_level
+from .lately import Lately
 from .prose import Prose, Text
 from .text import COMMAND, MUTED, Level, clock, count, line, lines, marked, plain
 
@@ -65,9 +65,7 @@ class DiagnosisPage(ReadingPage):
         return [key for key in ("escape", "y", "r", "space", "w", "colon") if key in (*keys, "r")]
 
     def body(self) -> ComposeResult:
-        yield Text(classes="heading", id="heading")
-        with VerticalScroll(id="about"):
-            yield Prose(id="description")
+        return self.reading()
 
     def on_mount(self) -> None:
         self.action_again()
@@ -167,6 +165,7 @@ class DiagnosisPage(ReadingPage):
         title = f"Diagnosis of {inquiry.host} → {inquiry.options.endpoint}"
         strip = (line((_LEVELS[s.status].mark, _LEVELS[s.status].style)) for s in self.stages.values())
         self.query_one("#heading", Text).show(line((title, "bold"), "  ", *strip, (f"  {inquiry.options.nqn}", MUTED)))
+        self.query_one(Lately).show(self.board.history, inquiry.host)
         when = "in these facts" if self.board.fleet.recording else "now"
         parts = [*self._preamble(), *(marked(Level.ERROR, f"{problem}\n") for problem in self._problems)]
         parts += [*(_verdict(diagnosis, when) if diagnosis else ()), *self._stage_lines(), Content()]

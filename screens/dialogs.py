@@ -17,6 +17,7 @@ from .prose import Prose, Text
 from .text import Level, line, marked, plain
 
 READING_SECONDS = 0.7
+FRAME_LINES = 5
 T = TypeVar("T")
 
 
@@ -37,6 +38,11 @@ class Dialog(ModalScreen[T | None]):
 
     def body(self) -> ComposeResult:
         raise NotImplementedError
+
+    def on_resize(self) -> None:
+        """A limit in percent would leave the dialog taller than its contents."""
+        for text in self.query("#plan"):
+            text.styles.max_height = max(self.size.height - FRAME_LINES, 1)
 
     def action_close(self) -> None:
         self.dismiss(None)

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +54,8 @@ class HostState:
     snapshot: Snapshot | None = None
     """The parts that are polled. It is kept when the host is lost."""
     level: Level = Level.UNKNOWN
+    found: Sequence[Level] = ()
+    """The levels of the open findings about it."""
     seen: float = 0.0
     error: str | None = None
     retry_at: float | None = None
@@ -101,8 +104,13 @@ class HostState:
         ]
         if why := snapshot.system.unavailable.get("rdma"):
             self.troubles.append(Trouble(Level.WARNING, self.host, why, self))
-        self.level = min((trouble.level for trouble in self.troubles), default=Level.OK)
+        self.weigh(self.found)
         return True
+
+    def weigh(self, found: Sequence[Level]) -> None:
+        self.found = found
+        if self.snapshot or self.error:
+            self.level = min((*found, *(trouble.level for trouble in self.troubles)), default=Level.OK)
 
     def lose(self, error: str, retry_at: float | None) -> None:
         self.error, self.retry_at = error, retry_at
@@ -138,8 +146,8 @@ class HostState:
             return f"stale, {age(time.time() - self.seen)} old" if self.snapshot else "not reached"
         if not self.snapshot:
             return "logging in"
-        if self.troubles:
-            return count(len(self.troubles), "problem")
+        if self.troubles or self.found:
+            return count(len(self.troubles) + len(self.found), "problem")
         return "partly read" if self.snapshot.gaps.keys() - self.slow.keys() else "ok"
 
     @property

@@ -94,7 +94,8 @@ def _port_form(
 
     meant = [port for host, port in places if len(places) == 1 or _is_meant(app.subject, host, port)]
     start = {"traddr": meant[0].traddr, "trsvcid": meant[0].trsvcid} if len(meant) == 1 else {}
-    address = Field("traddr", "Address", "The target port's IP address.", validate.address, addresses, required=True)
+    hint = "The target port's IP address." + " No host here is known to have such a port." * (not places)
+    address = Field("traddr", "Address", hint, validate.address, addresses, required=True)
     form = [address, fields.service_field(services), *more]
     app.push_screen(Form(heading, form, start, lambda v: submit(v["traddr"], v["trsvcid"] or DEFAULT_TRSVCID, v)))
 

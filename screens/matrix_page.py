@@ -104,7 +104,6 @@ class Grid(Table):
 
 class MatrixPage(TablePage):
     BINDINGS = [Binding("r", "again", "Again", tooltip="In the matrix, run the check again")]
-    needs_preview = True
     _built_for: object = None
     _rows: Sequence[MatrixRow] = ()
 
@@ -120,7 +119,8 @@ class MatrixPage(TablePage):
         return self.board.hosts.get(row.host) if row else None
 
     def useful_keys(self) -> list[str]:
-        return ["enter", "right", "M", "r", "f", "slash", "escape", "y", "colon", "w"]
+        changing = () if self.board.fleet.why_no_changes else ("D", "R")
+        return ["enter", "right", "M", "r", "f", "slash", "escape", *changing, "y", "colon", "w"]
 
     def on_screen_resume(self) -> None:
         if not (self.board.checker.report or self.board.checker.running):

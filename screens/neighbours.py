@@ -124,6 +124,10 @@ def _of_attempt(board: Board, state: HostState, attempt: Attempt) -> Iterator[An
         yield peer
 
 
+def _tells_of(event: Event, connection: Connection) -> bool:
+    return event.dst == connection.endpoint and event.nqn in (None, connection.nqn)
+
+
 def neighbours_of(board: Board, record: Any) -> list[Any]:
     """Records, Amongs, and first an Inquiry where there is something to diagnose."""
     state = board.hosts.get(getattr(record, "host", None) or "")
@@ -146,5 +150,6 @@ def neighbours_of(board: Board, record: Any) -> list[Any]:
             near = [c for c in state.part("connections") if c.controller in {p.controller for p in record.paths}]
         case _:
             device, number = getattr(record, "device", None), getattr(record, "port", None)
-            near = [port for port in state.ports if port.device == device and number in (None, port.port)]
+            near = [c for c in state.part("connections") if isinstance(record, Event) and _tells_of(record, c)]
+            near += [port for port in state.ports if port.device == device and number in (None, port.port)]
     return [*filter(None, [inquiry_about(board, record)]), *near, state]

@@ -8,6 +8,7 @@ from textual.binding import Binding
 from textual.content import Content
 from textual.screen import Screen
 
+from rdmaconsole.change.multipath import MultipathDisk
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.target import Export
 
@@ -97,7 +98,7 @@ class Page(Screen[None]):
         """The most useful first."""
         subject, recording = unwrap(self.subject), self.board.fleet.recording
         changeable = not self.board.fleet.why_no_changes
-        removable = ["x"] * (isinstance(subject, (Connection, Export)) and changeable)
+        removable = ["x"] * (isinstance(subject, (Connection, Export, MultipathDisk)) and changeable)
         acting = ["left_square_bracket", "right_square_bracket"] if recording else ["c", "n"] * changeable
         back = ["escape"] * (self.tab != "home")
         return [

@@ -81,7 +81,7 @@ def counters_topic(board: Board) -> Topic:
 
     moving = views.columns(
         a_second=lambda counter: round(rates(counter)[-1], 1) if rates(counter) else None,
-        trend=lambda counter: sparkline(rates(counter)),
+        trend=lambda counter: sparkline(rates(counter)) if len(rates(counter)) > 1 else None,
     )
     columns = {name: get for name, get in views.COUNTERS.items() if name != "meaning"} | moving | views.COUNTERS
     return Topic(

@@ -1,7 +1,6 @@
 """A page that lists one topic, and the filter that every page with tables has."""
 
 from collections.abc import Collection, Sequence
-from itertools import islice
 from typing import Any
 
 from textual.app import ComposeResult
@@ -11,16 +10,15 @@ from textual.content import Content
 from textual.widgets import Input
 
 from .describe import describe
+from .lately import Lately
 from .page import Page, waiting_words
 from .prose import Prose, Text
-from .stream_topics import EVENTS
 from .table import Table
 from .text import MUTED, Level, count, line, marked, plain
 from .topic import Scope, Topic
 
 REMARKS_SHOWN = 3
 FRAME_LINES, PREVIEW_LINES = 4, 8
-EVENTS_SEARCHED, EVENTS_SHOWN = 2000, 60
 
 
 class FilteredPage(Page):
@@ -118,8 +116,6 @@ class FilteredPage(Page):
 
 
 class TablePage(FilteredPage):
-    needs_preview = False
-
     def __init__(self, topic: Topic, scope: Scope | None = None) -> None:
         super().__init__()
         self.topic, self.scope, self.tab = topic, scope or Scope(), topic.name
@@ -135,11 +131,7 @@ class TablePage(FilteredPage):
             with Vertical():
                 yield Text(plain("Under the cursor", "bold"), classes="heading")
                 yield Prose(id="preview")
-            with Vertical(id="side"):
-                yield Text(classes="heading", id="lately-heading")
-                lately = Table(EVENTS.listing, follows=True, id="lately")
-                lately.can_focus = False
-                yield lately
+            yield Lately(id="side")
         yield self.filter_box()
 
     def make_table(self) -> Table:
@@ -150,17 +142,13 @@ class TablePage(FilteredPage):
 
     def preview(self) -> None:
         super().preview()
-        if self.query_one("#side").display:
-            host = getattr(self.subject, "host", None)
-            latest = (e for e in islice(reversed(self.board.history.events), EVENTS_SEARCHED) if host in (None, e.host))
-            self.query_one("#lately-heading", Text).show(plain(f"Latest events on {host or 'all hosts'}", "bold"))
-            self.query_one("#lately", Table).show(list(islice(latest, EVENTS_SHOWN))[::-1], "None lately.")
+        self.query_one(Lately).show(self.board.history, getattr(self.subject, "host", None))
 
     def share_height(self) -> None:
         """A short list leaves its room to the row under the cursor. A tall terminal always has some."""
         room, rows = self.size.height - FRAME_LINES, len(self.table.rows)
         spare = 0 if self.topic.stream else room - rows - 2 - self._remarks
-        lines = max(spare, room * 2 // 5 if self.has_class("-tall") or self.needs_preview else 0)
+        lines = max(spare, room * 2 // 5 if self.has_class("-tall") or self.topic.needs_preview else 0)
         below = self.query_one("#below")
         below.display, below.styles.height = bool(rows) and lines >= PREVIEW_LINES, lines
         self.query_one("#side").display = below.display and self.has_class("-wide") and not self.topic.stream

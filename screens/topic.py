@@ -46,6 +46,8 @@ class Topic:
     parts: tuple[str, ...] = ()
     """The parts of a snapshot that it shows."""
     stream: bool = False
+    needs_preview: bool = False
+    """Its rows say too little without it, so a long list makes room."""
     arrange: Callable[[Sequence[Any]], Sequence[Any]] = lambda records: records
 
     @property

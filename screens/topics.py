@@ -66,6 +66,7 @@ MATRIX = replace(
     PATHS,
     name="matrix",
     kind=MatrixRow,
+    needs_preview=True,
     empty="No path to check: nothing here is connected, or allowed on a target. M takes a fabric file.",
     parts=("connections", "target"),
 )
@@ -82,11 +83,13 @@ FINDINGS = Topic(
     source=lambda board, _states: board.open_findings(),
     empty="No findings. d diagnoses a connect, m checks the fabric, and e explains the hosts' kernel logs.",
     label=attrgetter("summary"),
+    arrange=lambda findings: sorted(findings, key=lambda f: (SEVERITIES[f.severity], f.cause == "not-checked")),
 )
 LOG = Topic(
     name="log",
     title="What was done",
     kind=Deed,
+    needs_preview=True,
     listing=Listing(
         columns=views.columns(
             done_at=lambda deed: clock(deed.time),
@@ -97,7 +100,7 @@ LOG = Topic(
         ),
         key=id,
         level=attrgetter("level"),
-        minor=("recording at", "what"),
+        minor=("command",),
     ),
     source=lambda board, _states: list(reversed(board.deeds)),
     empty="Nothing was done yet. Each action is listed here, with the command that repeats it.",

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import shlex
 
 import pytest
 
@@ -135,3 +136,28 @@ async def test_from_a_broken_path_to_its_cause_and_a_saved_incident(lab, tmp_pat
     again = command.run_json("diagnose", "--replay", recording, "--controller", controller, expect=1)
     assert again["results"][0]["cause"] == "no-listener"
     assert "ESTABLISHED" in command.run("events", "--replay", recording).stdout
+
+
+async def test_drain_from_the_matrix_resume_and_repeat_both_by_the_logged_commands(target_lab):
+    lab, listening = target_lab, "ls $NVMET/ports/1/subsystems"
+    lab.sh("host1", f"modprobe nvme-rdma; for a in {ROCE} {IWARP}; do nvme connect -t rdma -a $a -n $NQN; done")
+    session = ["--ssh-config", str(lab.ssh_config)]
+    async with console(lab.fleet(["target", "host1"]), (120, 40), patience=90, session=session) as user:
+        await user.press("m")
+        await user.sees("2 of 2 paths passed")
+        await user.press("left", "D", "enter")
+        await apply_plan(user, f"Drain {ROCE}")
+        assert await on(lab, "target", listening) == ""
+        await user.press("enter", "m")
+        await user.until(lambda: user.board.hosts["target"].drains)
+        await user.press("r")
+        await user.sees("1 of 2 paths passed", "drained")
+
+        await user.press("R", "enter")
+        await apply_plan(user, f"Resume {ROCE}")
+        await user.press("enter", "m", "r")
+        await user.sees("2 of 2 paths passed")
+        drain, resume = (shlex.split(deed.command)[1:] for deed in user.board.deeds if deed.steps)
+    for words, offered in ((drain, []), (resume, [NQN])):
+        command.run_json(*words)
+        assert lab.sh("target", listening).split() == offered

@@ -29,14 +29,15 @@ async def test_probes_are_sent_only_on_request_and_a_dismissed_finding_stays_awa
     asked, real = [], checking.check
     monkeypatch.setattr(checking, "check", lambda *given, **how: asked.append(how) or real(*given, **how))
     async with demo(checks=True) as user:
-        await user.sees("host2 would reach", "has one usable path")
+        await user.sees("host2 would reach", "has one usable path", "! host2   2 problems", "! 1 to check")
         assert "3× host not allowed" in user.cursor_line, "a failure comes before a warning"
         await user.press("shift+tab", "x")
         await user.sees_no("host2 would reach")
-        await user.burst("M", "y", "tab", "tab", "5", "enter")
+        await user.sees("! host2   1 problem")
+        await user.burst("M", "y", "tab", "tab", "5", "tab", "9", "enter")
         await user.sees("probed")
-        assert asked == [{"probe": False, "interval": None}, {"probe": True, "interval": 5}]
-        assert user.board.deeds[-1].command.endswith("--probe --interval 5")
+        assert asked == [{"probe": False, "interval": None}, {"probe": True, "interval": 5, "deadline": 9}]
+        assert user.board.deeds[-1].command.endswith("--probe --interval 5 --probe-timeout 9")
         assert "route-not-rdma" not in {finding.cause for finding in user.board.open_findings()}
         (tmp_path / "bad.yaml").write_text("verzion: 1\n")
         await user.press("M", "tab", "down", "enter")

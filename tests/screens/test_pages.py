@@ -1,10 +1,12 @@
 """Looking at the demo."""
 
 import json
+from collections import defaultdict
 
 import pytest
 from rdmaconsole.screens.app import ConsoleApp
 from rdmaconsole.screens.board import Board
+from rdmaconsole.screens.fabric_actions import apply_change
 from rdmaconsole.screens.text import clock
 
 from rdmaconsole import Fleet
@@ -221,10 +223,12 @@ async def test_keys_in_one_burst_act_as_if_typed_one_by_one(demo):
         await user.sees("Diagnosis of host1")
 
 
-async def test_the_log_of_a_recording_keeps_the_recordings_time(demo):
+async def test_the_log_of_a_recording_tells_its_time_from_that_of_the_deed(demo):
     async with demo() as user:
         await user.press("e", "9")
-        await user.sees(clock(user.board.fleet.recording.end))
+        (deed,), end = user.board.deeds, user.board.fleet.recording.end
+        await user.sees("DONE AT   RECORDING AT", f"{clock(deed.time)}  {clock(end)}")
+        assert deed.time != end
 
 
 def test_logged_commands_reach_the_hosts_as_the_session_does():
@@ -235,3 +239,21 @@ def test_logged_commands_reach_the_hosts_as_the_session_does():
     assert Board(fleet, None, session=_session_words(options)).command("hosts", [here]) == (
         f"rdmaconsole hosts -H {here} --inventory f.yaml --ssh-command 'ssh -4' --python /opt/py --sudo"
     )
+
+
+def test_this_machine_goes_unnamed_only_where_no_name_means_it_alone():
+    board = Board(Fleet(), None)
+    (here,) = board.fleet.hosts
+    assert board.command("check", [here]) == "rdmaconsole check"
+    assert board.command("check", [here, "other"]) == f"rdmaconsole check -H {here},other"
+    values = defaultdict(bool, file="f.yaml", hosts=[here])
+    assert apply_change(board, values, False).command == f"rdmaconsole apply -H {here} f.yaml --yes"
+
+
+async def test_a_wide_detail_has_its_neighbours_right_below_and_its_hosts_events_beside(demo):
+    async with demo((200, 60)) as user:
+        await user.press("7", "enter")
+        await user.sees("Latest events on host2", "nvme0 on host2 to 192.0.2.1:4420")
+        assert "GO TO" in "".join(user.lines[:20])
+        await user.press("enter")
+        await user.sees("Connection nvme0 on host2")
