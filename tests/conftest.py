@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(config, items):
     real = [item for item in items if "lab_session" in item.fixturenames]
     for item in real:
         item.add_marker("lab")
-        # Software iWARP now and then loses a new queue's first command, under nvme-cli too. Reruns are listed.
+        # On a busy machine an emulated guest can miss one of its kernel's own timeouts. Reruns are listed.
         item.add_marker(pytest.mark.flaky(reruns=1))
     if real and (missing := why_unavailable()):
         leave_out(config, items, real, f"real-kernel tests (tests/lab), which need QEMU; {missing}")
