@@ -114,8 +114,8 @@ class KeyCheck:
                 "its host key has changed, or is of a kind that ssh_config forbids. Either the host was reinstalled "
                 f"or this is another machine. Check the key; `{login_command}` names the entry to mend"
             )
-        if self._settings.other("VerifyHostKeyDNS"):
-            return LoginRefused(f"its host key is unknown, and {beyond_us('VerifyHostKeyDNS')}")
+        if source := next(filter(self._settings.other, ("KnownHostsCommand", "VerifyHostKeyDNS")), None):
+            return LoginRefused(f"its host key is unknown, and {beyond_us(source)}")
         return LoginRefused(
             f"its host key is unknown (not in {self._known.path}). Check and accept it once with `{login_command}`"
         )

@@ -38,20 +38,18 @@ _IMMATERIAL = (
     "stricthostkeychecking|updatehostkeys|hashknownhosts|visualhostkey|loglevel|batchmode|addkeystoagent|usekeychain"
     "|control(?:master|path|persist)|forward(?:agent|x11|x11trusted)|(?:local|remote|dynamic)forward|requesttty"
     "|remotecommand|connectionattempts|ipqos|pubkeyaccepted(?:algorithms|keytypes)|ignoreunknown"
+    "|checkhostip|bindinterface"
 )
 _PLAIN = re.compile(
     rf"(?:{_WITH_TOKENS})[\s=][^#\\]*|(?:{_FOLLOWED})[\s=][^#\\%$]*|(?:{_IMMATERIAL})[\s=].*"
-    r"|host[\s=][^#\\,=]*|(?:checkhostip|canonicalizehostname|verifyhostkeydns)[\s=]+no",
+    r"|host[\s=][^#\\,=]*|(?:canonicalizehostname|verifyhostkeydns)[\s=]+no",
     re.IGNORECASE,
 )
 _PASSED_ON = re.compile(f"{_WITH_TOKENS}|{_FOLLOWED}")
 _HASHING = re.compile(r"^[ \t]*hashknownhosts[ \t=]+(\S*)", re.MULTILINE)
 # What the built-in client cannot do, by the values that ask for it.
 _BEYOND_US = {
-    "KnownHostsCommand": ".",
-    "BindInterface": ".",
     "ProxyUseFdpass": "yes",
-    "CheckHostIP": "yes",
     "ProxyJump": "%",
     **dict.fromkeys(("IdentityFile", "IdentityAgent", "CertificateFile"), "(?<!%)%[jk]"),
 }

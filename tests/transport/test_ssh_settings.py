@@ -121,20 +121,24 @@ async def test_what_ssh_refuses_is_refused(site, gate, text):
     "line",
     [
         "KnownHostsCommand /bin/true",
-        "BindInterface lo",
         "ProxyUseFdpass yes",
-        "CheckHostIP yes",
         "ProxyJump %r@gate",
         "IdentityFile %k",
         "VerifyHostKeyDNS yes",
     ],
 )
 async def test_a_setting_that_cannot_be_followed_is_named_and_stops_only_its_host(site, line):
-    await site.add("h", line, trusted=not line.startswith("Verify"))
+    await site.add("h", line, trusted=not line.startswith(("Verify", "KnownHosts")))
     await site.add("other")
     with pytest.raises(Unreachable, match=f"{line.split()[0]}.*--ssh-command ssh"):
         await log_in(site.config)
     await log_in(site.config, "other")
+
+
+@pytest.mark.parametrize("line", ["KnownHostsCommand /bin/true", "CheckHostIP yes", "BindInterface lo"])
+async def test_a_setting_that_we_pass_over_keeps_no_known_host_out(site, line):
+    await site.add("h", line)
+    await log_in(site.config)
 
 
 async def test_a_plain_configuration_needs_no_openssh_and_another_says_that_it_does(site, monkeypatch):
