@@ -8,6 +8,7 @@ from rdmaconsole.model.facts import Query, Tree, tree_query
 from rdmaconsole.model.initiator import Connection, Disk
 from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.storage import SECTOR
 
 ROOT = "/sys/class/nvme"
 SUBSYSTEMS = "/sys/class/nvme-subsystem"
@@ -19,7 +20,6 @@ _CONTROLLER_FILES = (
 _DISK_FILES = ("nsid", "size", "wwid", "ana_state")
 # With native multipath, nvme2c5n1 is controller 5's hidden path to the block device nvme2n1.
 _DISK_NAME = re.compile(r"(nvme\d+)(?:c\d+)?(n\d+)")
-_SECTOR = 512
 
 
 def queries() -> list[Query]:
@@ -41,7 +41,7 @@ def _disks(controller: Tree, links: Tree) -> tuple[Disk, ...]:
         Disk(
             nsid=tree["nsid"].number,
             device=f"/dev/{match[1]}{match[2]}",
-            size=None if tree["size"].number is None else tree["size"].number * _SECTOR,
+            size=None if tree["size"].number is None else tree["size"].number * SECTOR,
             wwid=tree["wwid"].text,
             ana_state=tree["ana_state"].text,
             stable_path=_stable_path(links, match[1] + match[2], tree["wwid"].text),

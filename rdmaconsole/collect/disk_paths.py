@@ -7,6 +7,7 @@ from rdmaconsole.collect.connections import ROOT
 from rdmaconsole.model.facts import Query, Tree, tree_query
 from rdmaconsole.model.initiator import Connection, Disk
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.storage import SECTOR
 
 _FILES = ("nsid", "dev", "inflight", "holders/*", "queue/logical_block_size")
 QUERIES = (
@@ -14,7 +15,6 @@ QUERIES = (
     tree_query("nvme_disks", "/sys/block", "nvme*/size", "dm-*/dm/uuid", "dm-*/dm/name"),
 )
 MAP_STATUS = Query("dm_multipath", "maintenance.multipath_status")
-_SECTOR = 512
 
 
 def _folders(snapshot: Snapshot, connection: Connection) -> Iterator[tuple[str, Tree]]:
@@ -35,13 +35,13 @@ def is_busy(snapshot: Snapshot, connection: Connection, disk: Disk) -> bool:
 
 
 def block_size(snapshot: Snapshot, connection: Connection, disk: Disk) -> int:
-    return _folder(snapshot, connection, disk)["queue/logical_block_size"].number or _SECTOR
+    return _folder(snapshot, connection, disk)["queue/logical_block_size"].number or SECTOR
 
 
 def device_size(snapshot: Snapshot, disk: Disk) -> int | None:
     """That of the block device. With native multipath each path has a size of its own besides."""
     sectors = snapshot.tree("nvme_disks")[disk.device.removeprefix("/dev/")]["size"].number
-    return disk.size if sectors is None else sectors * _SECTOR
+    return disk.size if sectors is None else sectors * SECTOR
 
 
 def multipath_map(snapshot: Snapshot, connection: Connection, disk: Disk) -> str | None:

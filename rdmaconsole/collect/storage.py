@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from rdmaconsole.collect.answers import Gap, value_of
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.model.facts import Answer, Query, Tree, tree_query
-from rdmaconsole.model.storage import Backing, BlockDevice, Storage
+from rdmaconsole.model.storage import SECTOR, Backing, BlockDevice, Storage
 
-_SECTOR = 512
 _BLOCK_FILES = ("dev", "size", "ro", "hidden", "partition", "holders/*", "dm/name", "loop/backing_file")
 # Best first. The links that come from a disk's contents are left out: an initiator can write those.
 _STABLE = ("wwn-", "nvme-eui.", "nvme-uuid.", "dm-uuid-", "md-uuid-", "")
@@ -81,7 +80,7 @@ def _devices(tree: Tree, uses: Mapping[str, list[str]], claimed: set[str]) -> di
         number: BlockDevice(
             path=f"/dev/{name.replace('!', '/')}",
             number=number,
-            size=(blocks[name]["size"].number or 0) * _SECTOR,
+            size=(blocks[name]["size"].number or 0) * SECTOR,
             read_only=blocks[name]["ro"].number == 1,
             stable_path=_stable_path(links[name]),
             aliases=tuple(f"/dev/disk/by-id/{link}" for link in links[name]),

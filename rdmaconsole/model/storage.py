@@ -4,6 +4,9 @@ from typing import Literal
 
 from rdmaconsole.model.base import Record
 
+SECTOR = 512
+"""The unit of a size in sysfs, whatever the block size is."""
+
 
 class BlockDevice(Record, frozen=True, kw_only=True):
     path: str
