@@ -30,6 +30,7 @@ from .matrix import Checked
 from .matrix_page import MatrixPage
 from .neighbours import Among
 from .nvme_topics import discovery_topic
+from .pacer import HOLD_SECONDS
 from .page import Page
 from .palette import Entry, Palette, Run
 from .stream_page import EventsPage, StreamPage
@@ -86,14 +87,11 @@ class ConsoleApp(CarefulApp):
         self.board.feed.pace.key_came()
         await super().on_event(key)
 
-    def post_display_hook(self) -> None:
-        self.board.feed.pace.painted()
-
     def on_mount(self) -> None:
         self.board.start()
         if self._checks:
             self._spawn(self.board.checker.keep_up())
-        self.set_interval(TICK_SECONDS, self.tick)
+        self.set_interval(TICK_SECONDS, self._tick_between_keys)
 
     @property
     def page(self) -> Page | None:
@@ -106,6 +104,12 @@ class ConsoleApp(CarefulApp):
 
     def topic_of(self, record: object) -> Topic:
         return self._by_kind[type(record)]
+
+    def _tick_between_keys(self) -> None:
+        if self.board.feed.pace.is_held:
+            self.set_timer(HOLD_SECONDS, self.tick)
+        else:
+            self.tick()
 
     def tick(self) -> None:
         if self.page and self.is_running:

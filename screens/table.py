@@ -69,6 +69,7 @@ class Table(ScrollView, can_focus=True):
         self._painted: tuple[object, list[tuple[_Row, bool]]] = (None, [])
         self._wanted: dict[str, int] = {}
         self._widths: dict[str, int] = {}
+        self._canvas = Style(), 0
 
     @property
     def current(self) -> Any:
@@ -158,8 +159,12 @@ class Table(ScrollView, can_focus=True):
         self.following = False
         self.post_message(self.Moved())
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._canvas = self.rich_style, self.size.width  # Too slow to look up for each line.
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
-        base, width, index = self.rich_style, self.size.width, self.scroll_offset.y + y - 1
+        (base, width), index = self._canvas, self.scroll_offset.y + y - 1
         segments = []
         if not self.rows:
             words = [part for text in safe(self._empty).splitlines() for part in wrap(text, max(width - 3, 1))]
