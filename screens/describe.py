@@ -145,9 +145,8 @@ def _describe_path(path: Checked) -> Content:
 def _describe_plugin(plugin: PluginInfo) -> Content:
     parts = [line((plugin.name, "bold"), f"  {plugin.summary}"), plain(f"Matches: {some(plugin.devices)}", MUTED)]
     for quirk in plugin.quirks:
-        told = [
-            (name, getattr(quirk, name).replace("{host}", "HOST")) for name in ("symptom", "cause", "fix", "source")
-        ]
+        texts = {name: getattr(quirk, name).replace("{host}", "HOST") for name in ("symptom", "cause", "fix", "source")}
+        told = [(name, row) for name, text in texts.items() for row in text.splitlines()]
         parts += [Content(), plain(quirk.id, "bold"), describe_pairs(told)]
     return lines(parts)
 

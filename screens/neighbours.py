@@ -135,7 +135,8 @@ def neighbours_of(board: Board, record: Any) -> list[Any]:
         return []
     match record:
         case HostState():
-            return list(_of_host(state))
+            found = (t.subject for t in board.troubles() if t.host == state.host and isinstance(t.subject, Finding))
+            return [*found, *_of_host(state)]
         case Device():
             near = list(_of_device(state, record))
         case Port():

@@ -106,7 +106,7 @@ class PlanDialog(Dialog[bool]):
             self.report = None if self._steps else Report()
         except RdmaconsoleError as error:
             self.report = Report(errors=[error.as_problem(None)])
-        self._draw()
+        self.call_later(self._draw)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":

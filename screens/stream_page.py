@@ -10,6 +10,7 @@ from rdmaconsole.model.event import Event
 
 from .history import BAR_SECONDS, EVENTS_KEPT, History
 from .stream_topics import is_gap
+from .table import Table
 from .table_page import TablePage
 from .text import MUTED, Level, line, sparkline
 
@@ -85,19 +86,22 @@ class EventsPage(StreamPage):
             super().draw_rows()
         elif not self._sifting:
             self._sifting = True
-            self.run_worker(self._catch_up())
+            self.run_worker(self._catch_up(self.table))
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, table: Table) -> None:
         history, question = self.board.history, self._question
         if question != self._sifted_for:
             self._sifted_for, self._sifted_to = question, 0
             self._kept.clear()
         fresh, self._sifted_to = history.since(self._sifted_to), history.total
         for start in range(0, len(fresh), SLICE):
-            self._kept += self.sift(self.table, list(filter(self._in_scope, fresh[start : start + SLICE])))
+            self._kept += self.sift(table, list(filter(self._in_scope, fresh[start : start + SLICE])))
             await self.board.feed.pace()
             if question != self._question:
                 break
+        self.call_later(self._caught_up, history, question)  # Never called on a page that is being taken apart.
+
+    def _caught_up(self, history: History, question: object) -> None:
         self._sifting = False
         if question != self._question or (self.table.following and history.total > self._sifted_to):
             self._shown_for = self._drawn = None  # The next tick goes on from here.

@@ -68,7 +68,7 @@ class TargetForm(Form):
             self.facts[name] = await exports.choices(self._board.fleet.hosts[name])
         except RdmaconsoleError as error:
             self.notify(f"{name}: no disks to offer: {error}", severity="warning")
-        self.review()
+        self.call_later(self.review)
 
     def _problems(self, values: Values) -> dict[str, str]:
         return exports.check(request_of(values), None if values.get("twice") else self._facts_of(values))

@@ -34,6 +34,8 @@ async def test_probes_are_sent_only_on_request_and_a_dismissed_finding_stays_awa
         await user.press("shift+tab", "x")
         await user.sees_no("host2 would reach")
         await user.sees("! host2   1 problem")
+        await user.jump("host2")
+        await user.sees("finding", "host2 has one usable path")
         await user.burst("M", "y", "tab", "tab", "5", "tab", "9", "enter")
         await user.sees("probed")
         assert asked == [{"probe": False, "interval": None}, {"probe": True, "interval": 5, "deadline": 9}]
