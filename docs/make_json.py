@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import inspect as kinds
 
 from rdmaconsole import api
-from rdmaconsole.model.attempt import Attempt
+from rdmaconsole.model.attempt import Attempt, Stage
 from rdmaconsole.model.report import Note, Problem, Report
 from rdmaconsole.model.secret import Secret
 
@@ -25,6 +25,7 @@ records. A `?` marks a field that may be null. `docs/make_json.py` writes this p
 """
 BY_HAND = """| `events --attempts` | {attempt} | |
 | `export` | `host` (null) and `fabric`, the [fabric file](fabric-file.md) as an object | |
+| `target export` | None: it prints nvmetcli's bare JSON | |
 | `keygen` | `host` (null), `file` and `key` | |
 """
 NO_RECORDS = {"export", "target_export", "explain_log", "keygen", "read_inventory"}
@@ -36,6 +37,10 @@ PLAIN = {
     kinds.AnyType: "any",
     kinds.NoneType: "null",
 }
+
+
+def title(record: type) -> str:
+    return "AttemptStage" if record is Stage else record.__name__  # A diagnosis has stages too.
 
 
 def remarks(record: type) -> dict[str, str]:
@@ -57,7 +62,7 @@ class Page:
             case kinds.StructType(cls=record):
                 if all(known.cls is not record for known in self.records):
                     self.records.append(kind)
-                return f"[{record.__name__}](#{record.__name__.lower()})"
+                return f"[{title(record)}](#{title(record).lower()})"
             case kinds.UnionType(types=types):
                 named = (self.name(one) for one in types if not isinstance(one, kinds.NoneType))
                 return " or ".join(named) + "?" * kind.includes_none
@@ -98,7 +103,7 @@ class Page:
             rows = (
                 f"| `{one.encode_name}` | {self.name(one.type)} | {said.get(one.name, '')} |\n" for one in kind.fields
             )
-            yield f"\n## {kind.cls.__name__}\n\n| Field | Type | |\n|---|---|---|\n{''.join(rows)}"
+            yield f"\n## {title(kind.cls)}\n\n| Field | Type | |\n|---|---|---|\n{''.join(rows)}"
 
 
 def render() -> str:

@@ -161,11 +161,15 @@ class Fleet:
         await self.hosts.pop(name).close()
         self.dialer.forget(name)
 
-    def only(self, names: Iterable[str]) -> Self:
+    def only(self, names: str | Iterable[str]) -> Self:
         """Some of the hosts, on the same logins. What is added to it does not join this fleet. Do not close it."""
+        given = [names] if isinstance(names, str) else names
+        chosen = [name for item in given for name in ([item] if item in self.hosts else expand_hosts([item]))]
+        if strangers := [name for name in chosen if name not in self.hosts]:
+            raise InputError(f"{strangers[0]} is not one of this fleet's hosts")
         some = copy(self)
         some.plugins = self.plugins
-        some.hosts = {name: self.hosts[name] for name in names if name in self.hosts}
+        some.hosts = {name: self.hosts[name] for name in chosen}
         return some
 
     async def each(

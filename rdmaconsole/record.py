@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from rdmaconsole import validate
 from rdmaconsole.cm.stream import ENDED, Stream, until_ended
 from rdmaconsole.collect import check_facts
 from rdmaconsole.collect.snapshot import PARTS
@@ -114,6 +115,7 @@ async def record(
     """
     if fleet.recording:
         raise InputError("this is a recording already; copy the file instead")
+    validate.seconds(duration, "duration")
     tally = _Tally(on_ready)
     file = Recorder(Path(path), list(fleet.hosts), overwrite=overwrite)
     fleet.recorder = recorder = _Rationed(file, host_limit)

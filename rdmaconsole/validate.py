@@ -76,6 +76,11 @@ def service(text: str | int) -> str:
     return str(int(text))
 
 
+def seconds(value: float | None, what: str, least: float = 0, most: float = 1e9) -> None:
+    if value is not None and not least <= value <= most:
+        raise InputError(f"the {what} is from {least:g} to {most:,.0f} seconds, not {value}")
+
+
 def host_id(text: str) -> str:
     try:
         return str(uuid.UUID(text.strip()))

@@ -91,7 +91,7 @@ class DiagnosisPage(ReadingPage):
             return fleet, with_controller(inquiry, snapshot.connections), target, snapshot.time
         target = target_of(board, inquiry.options)
         connections = (c for state in board.states([inquiry.host]) for c in state.part("connections"))
-        fleet = board.fleet.only(filter(None, (inquiry.host, target, inquiry.like)))
+        fleet = board.fleet.only(name for name in (inquiry.host, target, inquiry.like) if name in board.fleet.hosts)
         return fleet, with_controller(inquiry, connections), target, None
 
     async def _diagnose(self, fleet: Fleet, inquiry: Inquiry, target: str | None) -> DiagnosisReport:

@@ -64,6 +64,8 @@ async def test_bad_arguments_and_refused_changes_raise(tmp_path):
             (api.tune(fleet, NQN, iopolicy="fastest"), "I/O policy"),
             (api.target_create(fleet, "../x", addresses=ROCE, devices="/dev/sdb", allow_any=True), "NQN"),
             (api.diagnose(fleet), "either"),
+            (api.check(fleet, probe_timeout=0), "probe timeout"),
+            (anext(api.events(fleet, duration=-1)), "duration"),
             (api.apply(fleet, file), "no host host2"),
         ):
             with pytest.raises(InputError, match=words):
@@ -72,3 +74,10 @@ async def test_bad_arguments_and_refused_changes_raise(tmp_path):
             await api.target_delete(fleet, NQN)
     with pytest.raises(InputError, match="cannot read"):
         api.explain_log(tmp_path / "missing")
+
+
+def test_only_takes_hosts_as_a_fleet_does_and_no_stranger():
+    fleet = Fleet(replay=DEMO)
+    assert list(fleet.only("host[1-2]").hosts) == list(fleet.only(["host1", "host2"]).hosts) == ["host1", "host2"]
+    with pytest.raises(InputError, match="host3 is not one"):
+        fleet.only(["host3"])

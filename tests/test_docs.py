@@ -13,6 +13,11 @@ def test_the_json_reference_is_current():
     assert make_json.PAGE.read_text() == make_json.render(), "run: python docs/make_json.py"
 
 
+def test_each_record_has_a_heading_of_its_own():
+    titles = re.findall(r"^## .*", make_json.render(), re.MULTILINE)
+    assert len(titles) == len(set(titles))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

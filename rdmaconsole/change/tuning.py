@@ -29,7 +29,7 @@ def _write(connection: Connection, name: str, value: str | Secret) -> Action:
 
 
 def _words(seconds: int) -> str:
-    return "off" if seconds < 0 else f"{seconds} s"
+    return "no limit" if seconds < 0 else f"{seconds} s"
 
 
 def timeout_operations(connection: Connection, wanted: Timeouts) -> Iterator[Operation]:

@@ -68,5 +68,7 @@ def known_causes(given: Iterable[str], plugins: Registry) -> set[str]:
     quirks = (quirk.id for plugin in plugins.plugins for quirk in plugin.quirks)
     known = {cause.lower(): cause for cause in (*CAUSES, *OF_A_DIAGNOSIS, *dict(catalogue(plugins)), *quirks)}
     for cause in sorted(causes - known.keys()):
-        raise InputError(f"no cause is called {cause!r}{suggestion(cause, known) or '; docs/causes.md lists them'}")
+        raise InputError(
+            f"no cause is called {cause!r}{suggestion(cause, known) or '; each finding ends with its own'}"
+        )
     return {known[cause] for cause in causes}

@@ -8,6 +8,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
+from rdmaconsole import validate
 from rdmaconsole.check import cells, counters, drained, duplicates, exports, redundancy
 from rdmaconsole.check.causes import NOT_CHECKED, known_causes, not_checked
 from rdmaconsole.check.cells import Judged
@@ -121,8 +122,7 @@ async def check(
     ignored = known_causes([ignore] if isinstance(ignore, str) else ignore, fleet.plugins)
     if fail_on not in get_args(FailOn):
         raise InputError(f"fail_on is 'error' or 'warning', not {fail_on!r}")
-    if interval is not None and not 0 <= interval <= LONGEST_INTERVAL:
-        raise InputError(f"the interval is from 0 to {LONGEST_INTERVAL} seconds, not {interval}")
+    validate.seconds(interval, "interval", most=LONGEST_INTERVAL)
     initiators, names = _hosts(fleet, fabric, only)
     found = await survey(fleet, names, interval)
     paths = expected_paths(found, fabric, initiators)

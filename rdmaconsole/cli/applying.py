@@ -8,7 +8,7 @@ import click
 
 from rdmaconsole.cli import output
 from rdmaconsole.cli.changes import NOTHING_TO_DO, Terminal, print_steps
-from rdmaconsole.cli.fleets import fleet_of, inventory_at, make_fleet
+from rdmaconsole.cli.fleets import chosen_in_file, fleet_of, inventory_at, make_fleet
 from rdmaconsole.cli.options import Options
 from rdmaconsole.cli.session import finish, run, within
 from rdmaconsole.fabric.export import export_fabric, to_yaml
@@ -25,9 +25,7 @@ def _run(options: Options, file: str, operation: Callable[..., Awaitable[Report[
     if isinstance(loaded, Fabric):
         assert loaded.roster
         fleet, fabric = fleet_of(options, loaded.roster.select(())), loaded
-        chosen = fleet.only(())
-        for name in (inventory or loaded.roster).select(options.hosts) if options.hosts else fleet.hosts:
-            chosen.add(name)
+        chosen = fleet.only(chosen_in_file(options, loaded.roster, fleet.hosts) if options.hosts else fleet.hosts)
     else:
         fleet = chosen = make_fleet(options)
         fabric = fabrics.on_each(fleet, loaded, inventory.hosts if inventory else ())

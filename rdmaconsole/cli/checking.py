@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rdmaconsole.check import checking as core
 from rdmaconsole.check.report import MATRIX, CheckReport
 from rdmaconsole.cli import output
-from rdmaconsole.cli.fleets import fleet_of, make_fleet
+from rdmaconsole.cli.fleets import chosen_in_file, fleet_of, make_fleet
 from rdmaconsole.cli.formats import print_metrics, wants_metrics
 from rdmaconsole.cli.options import Options
 from rdmaconsole.cli.session import finish, within
@@ -28,11 +28,7 @@ def _session(options: Options, file: str | None) -> tuple[Fleet, Fabric | None, 
         raise InputError(
             f"{file} is nvmetcli's JSON, which names no host and no path; `plan` compares a target with it"
         )
-    only = None
-    if options.hosts:
-        only = list(make_fleet(options).hosts) if options.inventory else fabric.roster.select(options.hosts)
-        if strangers := [name for name in only if name not in fabric.paths]:
-            raise InputError(f"{file} has no host {strangers[0]} to check; it has {', '.join(list(fabric.paths)[:20])}")
+    only = chosen_in_file(options, fabric.roster, fabric.paths) if options.hosts else None
     if not fabric.paths:
         raise InputError(f"{file} names no host to check")
     # A host that a recording lacks is not checked, and is no mistake in the file.

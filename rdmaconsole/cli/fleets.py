@@ -1,7 +1,7 @@
 """The fleet that the common options name."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +9,12 @@ from rdmaconsole.cli.login_bar import show_logins
 from rdmaconsole.cli.options import Options
 from rdmaconsole.errors import InputError
 from rdmaconsole.fleet import Fleet
-from rdmaconsole.transport.hostlist import split_list
+from rdmaconsole.transport.hostlist import expand_hosts, split_list
+from rdmaconsole.views import some
 
 if TYPE_CHECKING:
     from rdmaconsole.fabric.inventory_file import Inventory
+    from rdmaconsole.fabric.roster import Roster
 
 
 @cache
@@ -54,3 +56,15 @@ def make_fleet(options: Options) -> Fleet:
         if item.startswith("@"):
             raise InputError(f"{item} is a group, which needs --inventory FILE")
     return fleet_of(options, options.hosts, from_file=False)
+
+
+def chosen_in_file(options: Options, roster: "Roster", known: Collection[str]) -> list[str]:
+    """What -H picks of a fabric file's hosts. A group may be wider than the file; any other stranger is a slip."""
+    source = inventory_at(options.inventory) if options.inventory else roster
+    items = [item for text in options.hosts for item in split_list(text)]
+    named = expand_hosts(item for item in items if not item.startswith("@"))
+    selected = source.select(options.hosts)
+    chosen = [name for name in selected if name in known]
+    if strangers := [name for name in (named if chosen else selected) if name not in known]:
+        raise InputError(f"the file has no host {strangers[0]}; it has {some(list(known), 20)}")
+    return chosen

@@ -24,8 +24,16 @@ class Options(SimpleNamespace):
     yes: bool
     show_secrets: bool
 
+    def words(self, *more: str) -> list[str]:
+        """Those that another command needs to reach the same hosts in the same way, and `more`."""
+        words = []
+        for name in ("inventory", "ssh_config", "ssh_command", "python", "sudo", *more):
+            if value := getattr(self, name):
+                words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+        return words
 
-def _complete_hosts(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+
+def complete_hosts(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
     from pathlib import Path
 
     from rdmaconsole.transport.ssh_config import SshConfig
@@ -36,6 +44,15 @@ def _complete_hosts(context: click.Context, _option: click.Parameter, typed: str
     return [before + comma + name for name in names if name.startswith(last)]
 
 
+def _one_inventory(context: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    """Ansible's -i repeats. Taking only the last would leave hosts out in silence."""
+    outer = context.find_object(Options)
+    given = {*paths, *([outer.inventory] if outer and outer.inventory else [])}
+    if len(given) > 1:
+        raise click.BadParameter("give one. To use several of Ansible's, name a folder that holds them.")
+    return next(iter(given), None)
+
+
 _FILE = click.Path(exists=True, dir_okay=False)
 _OPTIONS = (
     click.option(
@@ -43,12 +60,14 @@ _OPTIONS = (
         "--hosts",
         multiple=True,
         metavar="LIST",
-        shell_complete=_complete_hosts,
+        shell_complete=complete_hosts,
         help="Hosts, such as a,user@b,node[01-64].",
     ),
     click.option(
         "--inventory",
         type=click.Path(exists=True),
+        multiple=True,
+        callback=_one_inventory,
         metavar="FILE",
         help="A fabric file or an Ansible inventory: all its hosts, or those that -H @GROUP picks.",
     ),

@@ -1,6 +1,8 @@
 """Running one command against a fleet."""
 
 import asyncio
+import re
+import shlex
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +17,7 @@ from rdmaconsole.cli.fleets import make_fleet as make_fleet
 from rdmaconsole.cli.login_bar import hide_logins
 from rdmaconsole.cli.options import Options
 from rdmaconsole.fleet import Fleet
+from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.report import Note, Report
 from rdmaconsole.views import Columns
 
@@ -51,6 +54,14 @@ async def ask_secret(text: str) -> str | None:
         termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)  # Ctrl-C would leave echo off.
 
 
+def _remind_of_options(options: Options, report: Report[Any]) -> None:
+    """Without them, a host's name in a pasted fix could lead to another machine."""
+    findings = (*report.results, *(finding for error in report.errors for finding in error.findings))
+    if options.words() and any(isinstance(f, Finding) and re.search(r"rdmaconsole .*-H", f.fix) for f in findings):
+        note = f"note: add {shlex.join(options.words())} to each rdmaconsole command above"
+        output.echo(output.styled(note, "yellow"), err=True)
+
+
 def finish(options: Options, report: Report[Any], show: Show, empty: str | None = None) -> NoReturn:
     """Print the report and exit with its code. `empty` is said when there is no result and no error."""
     with suppress(PipeClosed):
@@ -64,6 +75,7 @@ def finish(options: Options, report: Report[Any], show: Show, empty: str | None 
             if empty and not (report.results or report.errors):
                 output.echo(empty, err=True)
             output.print_remarks(report)
+            _remind_of_options(options, report)
     raise click.exceptions.Exit(report.exit_code)
 
 

@@ -52,7 +52,8 @@ class Inventory(Roster):
                 raise InputError(f"{item} is a group; write @{item}")
         hosts = super().select(lists)
         if odd := next((name for name in hosts if not is_host_name(name)), None):
-            raise InputError(f"the inventory's {odd[:80]!r} is not a host name")
+            hint = "; save the file without a byte order mark" if odd.startswith("\ufeff") else ""
+            raise InputError(f"the inventory's {odd[:80]!r} is not a host name{hint}")
         return hosts
 
     def fleet(self, hosts: str | Iterable[str] = (), **settings: Any) -> Fleet:

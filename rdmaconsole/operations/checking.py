@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from rdmaconsole import validate
 from rdmaconsole.check import checking as core
 from rdmaconsole.check.report import CheckReport, FailOn
 from rdmaconsole.diagnose.probes import DEADLINE
@@ -21,6 +22,7 @@ async def check(
     fail_on: FailOn = "error",
 ) -> CheckReport:
     """Findings for the fleet's hosts and the matrix of their paths, against a fabric file if one is given."""
+    validate.seconds(probe_timeout, "probe timeout", 1, 120)
     fabric = None if file is None else fabric_for(fleet, file)
     if fabric and not fabric.roster:
         raise InputError("nvmetcli's JSON names no host and no path; `plan` compares a target with it")

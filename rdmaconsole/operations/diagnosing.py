@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rdmaconsole import diagnose as core
+from rdmaconsole import validate
 from rdmaconsole.change.ask_target import ask_target
 from rdmaconsole.change.execute import require_changes
 from rdmaconsole.diagnose.probes import DEADLINE
@@ -27,6 +28,7 @@ async def diagnose(
     """Why the connect with these options, or that of `controller`, fails or would."""
     if (options is None) == (controller is None):
         raise InputError("give either the options of a connect or a controller")
+    validate.seconds(probe_timeout, "probe timeout", 1, 120)
     if discover:
         require_changes(fleet)
     return await core.diagnose(

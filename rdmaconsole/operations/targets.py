@@ -1,6 +1,7 @@
 """Creating and deleting a subsystem."""
 
 from collections.abc import Iterable
+from os import PathLike, fspath
 
 from rdmaconsole import validate
 from rdmaconsole.change import exports
@@ -14,8 +15,8 @@ from rdmaconsole.operations.operator import SCRIPT, Operator
 from rdmaconsole.persist import changes
 
 
-def _several(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+def _several(given: str | PathLike[str] | Iterable[str | PathLike[str]]) -> tuple[str, ...]:
+    return tuple(fspath(one) for one in ([given] if isinstance(given, str | PathLike) else given))
 
 
 async def target_create(
@@ -23,7 +24,7 @@ async def target_create(
     nqn: str,
     *,
     addresses: str | Iterable[str],
-    devices: str | Iterable[str],
+    devices: str | PathLike[str] | Iterable[str | PathLike[str]],
     trsvcid: str | int = DEFAULT_TRSVCID,
     allow: str | Iterable[str] = (),
     allow_any: bool = False,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from rdmaconsole import inventory
+from rdmaconsole import inventory, validate
 from rdmaconsole.cm import family
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.event import Event, Extras
@@ -26,6 +26,7 @@ async def events(
     """
     from rdmaconsole.cm.stream import watch  # Slow to import, and cm_ids does without.
 
+    validate.seconds(duration, "duration")
     async with aclosing(watch(fleet, extras, stop, duration=duration, rejoin=True)) as batches:
         async for batch in batches:
             for event in batch:

@@ -93,7 +93,8 @@ class Dialer:
         if host not in self._holding and len(self._holding) >= room:
             raise Unreachable(
                 f"not tried: the limit of {self._file_limit:,} open files leaves room for {max(room, 0):,} hosts. "
-                "Raise the hard limit (ulimit -Hn, or nofile in /etc/security/limits.conf), or name fewer hosts"
+                f"It takes {SPARE_FILES}, and {each} for each host; raise the hard limit (ulimit -Hn, or nofile in "
+                "/etc/security/limits.conf)"
             )
         self._holding.add(host)
 

@@ -11,6 +11,7 @@ NAME_LIMIT = 1000
 """Of one name. A range in brackets is not counted."""
 _ITEM = re.compile(r"(?:\[[^\[\]]*+\]|[^,\s])++")
 _HOST = re.compile(r"(?:ssh://)?(?:\w[\w.@\\+$-]*@)?[\w:\[][\w.:%\[\]+-]*")
+_PORT = re.compile(r"(?:[^:]*+|.*\]):([0-9]++)")
 _RANGES = re.compile(r"\[([^\[\]:]*+)\]")
 _SPAN = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30})(?:/0*([1-9][0-9]{0,30}))?)?")
 _ANSIBLE_RANGE = re.compile(r"\[([0-9]+):([0-9]+)\]")
@@ -61,14 +62,21 @@ def _expand(item: str) -> list[str]:
     return hosts
 
 
+def _check(host: str) -> None:
+    if not is_host_name(host):
+        why = f": it is longer than {NAME_LIMIT:,} characters" if len(host) > NAME_LIMIT else ""
+        raise InputError(f"{host[:80]!r} is not a host name{why}")
+    if (port := _PORT.fullmatch(host.removeprefix("ssh://"))) and not 0 < int(port[1]) < 65536:
+        raise InputError(f"the port of {host[:80]!r} is not a number from 1 to 65535")
+
+
 def expand_hosts(lists: Iterable[str]) -> list[str]:
     """`a,user@b,node[01-03]` as single names, in order and without repeats."""
     hosts: dict[str, None] = {}
     mentions = 0
     for item in dict.fromkeys(item for text in lists for item in split_list(text)):
         for host in _expand(item):
-            if not is_host_name(host):
-                raise InputError(f"{host[:80]!r} is not a host name")
+            _check(host)
             hosts[host] = None
             mentions += 1
         if len(hosts) > HOST_LIMIT or mentions > 10 * HOST_LIMIT:

@@ -24,6 +24,8 @@ LOGIN_LIMIT = 30.0
 # On the command line these go before ssh_config.
 _OPTIONS = ("-T", "-a", "-x", "-oStrictHostKeyChecking=yes", "-oClearAllForwardings=yes", "-oRemoteCommand=none")
 _UNCHECKED = re.compile(r"StrictHostKeyChecking\W+(no|off|false|accept-new)\b", re.IGNORECASE)
+# What ssh adds after its jump host's ssh has given the cause.
+_SEQUELS = re.compile(rb"^(?:kex_exchange_identification: Connection closed|Connection closed by UNKNOWN).*\n", re.M)
 _REFUSED = re.compile(r"Permission denied|Host key verification failed|Too many authentication failures")
 
 
@@ -57,7 +59,7 @@ class SshCommand(LocalProcess):
 
     async def failure(self) -> Unreachable:
         await asyncio.wait([self._listener], timeout=1)
-        words = last_words(self._complaints) or "it ended without a word"
+        words = last_words(_SEQUELS.sub(b"", self._complaints).strip() or self._complaints) or "it ended without a word"
         return (LoginRefused if _REFUSED.search(words) else Unreachable)(f"ssh failed: {words}")
 
     def kill(self) -> None:

@@ -1,7 +1,6 @@
 """The command: its output, its exit code and its metrics."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from tests.lab.harness import HOST_NQNS, KEY_A, NQN, ROCE
 from tests.support.command import PROGRAM, run, run_json
 
 MANUAL = Path(__file__).parents[2] / "docs" / "check.md"
-needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool (Debian's prometheus)")
+needs_promtool = pytest.mark.needs("promtool")
 
 
 def check(world, *arguments):
@@ -55,7 +54,7 @@ def test_a_failed_cell_is_printed_and_no_key_is(world):
     [
         (["--ignore", "single-pth"], "did you mean 'single-path'?"),
         (["--format", "prometheus"], "give one"),
-        (["--interval", "nan"], "from 0 to 3600"),
+        (["--interval", "nan"], "from 0 to 3,600"),
         (["FILE", "-H", "host9"], "has no host host9"),
     ],
 )

@@ -29,3 +29,12 @@ def test_fish_completes():
     script = "rdmaconsole completion fish | source; complete -C 'rdmaconsole diag'"
     done = subprocess.run(["fish", "--no-config", "-c", script], env=ENVIRONMENT, capture_output=True, text=True)
     assert done.stdout.startswith("diagnose\t"), done
+
+
+@pytest.mark.needs("fish")
+def test_fish_completes_a_host_after_a_comma(tmp_path):
+    (tmp_path / "config").write_text("Host store1\n")
+    line = f"rdmaconsole ports --ssh-config {tmp_path}/config -H a,st"
+    script = f"rdmaconsole completion fish | source; complete -C '{line}'"
+    done = subprocess.run(["fish", "--no-config", "-c", script], env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.stdout.split() == ["a,store1"], done

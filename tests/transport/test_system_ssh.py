@@ -21,9 +21,10 @@ async def test_each_host_gets_ssh_s_own_words_and_no_setting_turns_off_key_check
     stranger = await site.add("stranger", "StrictHostKeyChecking no", trusted=False)
     await site.add("refuses", client_key=new_key())
     site.name("down", 1)
-    reached, errors = await visit(site, "down,stranger,refuses,good", ssh_command="ssh")
+    await site.add("behind", "ProxyJump down")
+    reached, errors = await visit(site, "down,behind,stranger,refuses,good", ssh_command="ssh")
     assert (reached, stranger.commands) == (["good"], [])
-    assert "Connection refused" in errors["down"]
+    assert "Connection refused" in errors["down"] and "Connection refused" in errors["behind"]
     assert "Host key verification failed" in errors["stranger"]
     assert "Permission denied" in errors["refuses"]
     assert list((site.folder / "tmp").iterdir()) == []

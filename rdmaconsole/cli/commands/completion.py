@@ -12,10 +12,13 @@ def completion(shell: str) -> None:
     bash, zsh:  eval "$(rdmaconsole completion bash)"
     fish:       rdmaconsole completion fish | source
     """
-    from click.shell_completion import shell_complete
+    from click.shell_completion import get_completion_class
 
-    root = click.get_current_context().find_root().command
-    shell_complete(root, {}, "rdmaconsole", "_RDMACONSOLE_COMPLETE", f"{shell}_source")
+    root, completer = click.get_current_context().find_root().command, get_completion_class(shell)
+    assert completer
+    script = completer(root, {}, "rdmaconsole", "_RDMACONSOLE_COMPLETE").source()
+    # Click's script for fish would cut a list of hosts at its first comma.
+    click.echo(script.replace('string split ","', 'string split --max 1 ","'))
 
 
 COMMANDS = [completion]

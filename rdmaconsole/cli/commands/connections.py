@@ -8,6 +8,7 @@ from rdmaconsole.cli.commands.inventory import listing
 from rdmaconsole.cli.connect_flags import ConnectFlags, connect_flags
 from rdmaconsole.cli.options import (
     Options,
+    complete_hosts,
     dry_run_option,
     fleet_options,
     persist_option,
@@ -16,7 +17,12 @@ from rdmaconsole.cli.options import (
 )
 
 attempt_options = stacked(
-    click.option("--target", metavar="HOST", help="The target host, so that the checks see both ends."),
+    click.option(
+        "--target",
+        metavar="HOST",
+        shell_complete=complete_hosts,
+        help="The target host, so that the checks see both ends.",
+    ),
     click.option(
         "--timeout", type=click.FloatRange(0.1, 86400), default=30, show_default=True, help="Seconds for the connect."
     ),

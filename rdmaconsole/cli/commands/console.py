@@ -10,15 +10,6 @@ from rdmaconsole.cli.options import Options, fleet_options
 DEMO = Path(__file__).parents[2] / "demo.jsonl"
 
 
-def _session_words(options: Options) -> list[str]:
-    """The options that a headless command needs to reach the same hosts in the same way."""
-    words = []
-    for name in ("inventory", "ssh_config", "ssh_command", "python", "replay", "sudo", "read_only", "no_plugins"):
-        if value := getattr(options, name):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return words
-
-
 def open_console(options: Options, *, demo: bool = False) -> None:
     instead = f"rdmaconsole events --replay {DEMO}" if demo else "rdmaconsole hosts"
     if options.json:
@@ -35,7 +26,7 @@ def open_console(options: Options, *, demo: bool = False) -> None:
     async def session() -> None:
         async with make_fleet(options) as fleet:
             fleet.dialer.on_progress = None  # The status line counts the logins; a bar would write over it.
-            app = ConsoleApp(fleet, session=_session_words(options), demo=demo)
+            app = ConsoleApp(fleet, session=options.words("replay", "read_only", "no_plugins"), demo=demo)
             await app.run_async()
         if app.failure:
             raise app.failure

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rdmaconsole.cli.connect_flags import ConnectFlags, connect_flags
-from rdmaconsole.cli.options import Options, fleet_options
+from rdmaconsole.cli.options import Options, complete_hosts, fleet_options
 
 if TYPE_CHECKING:
     from rdmaconsole.diagnose import DiagnosisReport
@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 @click.command()
 @fleet_options
 @connect_flags
-@click.option("--target", metavar="HOST", help="The target host. By default, the one in -H that holds the address.")
+@click.option(
+    "--target",
+    metavar="HOST",
+    shell_complete=complete_hosts,
+    help="The target host. By default, the one in -H that holds the address.",
+)
 @click.option("--controller", metavar="NAME", help="Take the flags from this connection, such as nvme3.")
 @click.option("--discover", is_flag=True, help="Ask the target what this host may see, once the path is proved.")
 @click.option("--like", metavar="HOST", help="List how this host, which works, differs.")

@@ -16,7 +16,13 @@ from rdmaconsole.cli.options import (
     transport_option,
 )
 
-target = click.Group("target", help="Show and change nvmet targets.")
+
+@click.group()
+@fleet_options
+def target(_options: Options) -> None:
+    """Show and change nvmet targets."""
+
+
 target.add_command(listing("show", "exports", "Subsystems, with their ports, disks and hosts.", "No subsystems."))
 _nqn_option = click.option("-n", "--nqn", required=True, metavar="NQN", help="The subsystem.")
 
