@@ -83,7 +83,7 @@ def _connected(case: Case, connection: Connection) -> Verdict:
         summary = f"{connection.controller} is connected, and the target shows it no namespace"
         fix = f"On the target, map a namespace to this host NQN: {case.options.hostnqn}"
         return failed(case.finding("no-namespace", summary, [here.says("it has no disk", source)], fix))
-    if all(disk.ana_state not in USABLE_ANA_STATES for disk in connection.namespaces):
+    if not any(map(connection.carries_io, connection.namespaces)):
         evidence = [here.says(f"{disk.device} is {disk.ana_state}", source) for disk in connection.namespaces[:6]]
         return _judge(_inaccessible(case, evidence, ["Connect by another port of the target too."], all_of_them=True))
     return passed(", ".join(disk.device for disk in connection.namespaces[:6]))

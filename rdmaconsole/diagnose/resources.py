@@ -146,15 +146,13 @@ def queues_and_resources(case: Case) -> Verdict:
     existing, (queues, depth) = case.existing, queue_demand(case)
     if existing and existing.state == "live" and not case.options.duplicate_connect:
         return passed(f"{existing.controller} has its queues")
-    finding = (
-        case.nvmet and case.subsystem and _controller_ids(case, case.nvmet, case.subsystem)
-    ) or _adapter_too_small(case)
-    if finding:
-        return (
-            failed(finding)
-            if finding.severity == "error"
-            else unchecked("nvmet does not list its controllers", finding)
-        )
+    ids = _controller_ids(case, case.nvmet, case.subsystem) if case.nvmet and case.subsystem else None
+    if ids and ids.severity == "error":
+        return failed(ids)
+    if small := _adapter_too_small(case):
+        return Verdict("failed", small.cause, (small, ids) if ids else (small,))
+    if ids:
+        return unchecked("nvmet does not list its controllers", ids)
     wanted = f"{queues} I/O queue{'s' * (queues != 1)} of {depth}"
     return passed(wanted) if case.subsystem else unchecked(f"{wanted}; {case.why_no_subsystem}")
 

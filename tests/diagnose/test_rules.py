@@ -7,18 +7,30 @@ from importlib.resources import files
 import pytest
 from msgspec.structs import replace
 
-from rdmaconsole.diagnose import access, auth, cm, firewall, link, listener, resources, transport, way_back
+from rdmaconsole.diagnose import access, auth, cm, firewall, link, listener, namespaces, resources, transport, way_back
 from rdmaconsole.diagnose.causes import CAUSES
 from rdmaconsole.diagnose.packet_size import roce_mtu
 from rdmaconsole.diagnose.probes import Echo, Knock, StuckTask
 from rdmaconsole.diagnose.verdict import near_miss
 from rdmaconsole.model.adapter import command
+from rdmaconsole.model.initiator import Connection, Disk
 from rdmaconsole.model.rdma import CmId
 from rdmaconsole.model.secret import Secret
 from rdmaconsole.model.target import Subsystem, Target, TargetPort
 from tests.diagnose.cases import NQN, case, end, named
 
 SILENT = Knock("silent", waited=3.9)
+
+
+def nvmet(**subsystem):
+    port = TargetPort(id=1, trtype="rdma", adrfam="ipv4", traddr="192.0.2.1", trsvcid="4420", subsystems=(NQN,))
+    return end("t", "192.0.2.1", target=Target(subsystems={NQN: Subsystem(nqn=NQN, **subsystem)}, ports={1: port}))
+
+
+def live(traddr, **more):
+    return Connection(
+        host="a", controller="nvme0", nqn=NQN, transport="rdma", traddr=traddr, trsvcid="4420", state="live", **more
+    )
 
 
 def test_an_infiniband_port_without_a_subnet_manager():
@@ -77,6 +89,20 @@ def test_a_listener_that_is_not_nvmet(owner, pid, status):
 def test_queues_against_the_adapters_memory_regions(cpus, causes):
     verdict = resources.queues_and_resources(case(end("a", "192.0.2.2", cpus=cpus, limits={"max_mr": 4096})))
     assert [finding.cause for finding in verdict.findings] == causes
+
+
+def test_a_doubt_about_controller_ids_does_not_hide_an_adapter_that_is_too_small():
+    here = end("a", "192.0.2.2", cpus=32, limits={"max_mr": 4096}, connections=(live("192.0.2.9", cntlid=7),))
+    verdict = resources.queues_and_resources(case(here, nvmet()))
+    assert (verdict.status, verdict.detail) == ("failed", "queue-resources")
+    assert named(verdict) == [("queue-resources", "error", "likely"), ("controller-id-conflict", "warning", "possible")]
+
+
+@pytest.mark.parametrize(("state", "status"), [(None, "passed"), ("optimized", "passed"), ("inaccessible", "failed")])
+def test_a_disk_is_usable_unless_it_has_an_ana_state_that_says_otherwise(state, status):
+    disk = Disk(nsid=1, device="/dev/nvme0n1", size=1 << 30, ana_state=state)
+    here = end("a", "192.0.2.2", connections=(live("192.0.2.1", namespaces=(disk,)),))
+    assert namespaces.namespaces_and_ana(case(here)).status == status
 
 
 @pytest.mark.parametrize(("mtu", "path_mtu"), [(9000, 4096), (4192, 4096), (4191, 2048), (1500, 1024), (351, None)])
@@ -143,9 +169,7 @@ def test_a_connect_that_hangs_in_authentication_points_at_the_key():
 
 @pytest.mark.parametrize(("allowed", "suggested"), [("nqn.x:Node01", True), ("nqn.x:node02", False)])
 def test_another_hosts_nqn_is_not_offered_as_the_one_meant(allowed, suggested):
-    port = TargetPort(id=1, trtype="rdma", adrfam="ipv4", traddr="192.0.2.1", trsvcid="4420", subsystems=(NQN,))
-    exported = Target(subsystems={NQN: Subsystem(nqn=NQN, allowed_hosts=(allowed,))}, ports={1: port})
-    refused = case(target=end("t", "192.0.2.1", target=exported))
+    refused = case(target=nvmet(allowed_hosts=(allowed,)))
     refused.options = replace(refused.options, hostnqn="nqn.x:node01")
     (finding,) = access.subsystem_and_access(refused).findings
     assert (finding.cause, "Did you mean" in finding.fix) == ("host-not-allowed", suggested)
