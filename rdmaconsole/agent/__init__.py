@@ -1,1 +1,1 @@
-"""What runs on a host: Python 3.6 or later, standard library only. It knows primitives, not NVMe."""
+"""What runs on a host: Python 3.6 or later, standard library only. It reads and acts; the console decides."""

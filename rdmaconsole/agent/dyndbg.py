@@ -12,8 +12,8 @@ from fnmatch import fnmatchcase
 from typing import List, Set
 
 from . import files
+from .locks import locked, try_lock
 from .operation import Refusal
-from .tracefs import locked, try_lock
 
 CONTROLS = ("/proc/dynamic_debug/control", "/sys/kernel/debug/dynamic_debug/control")
 LEDGER = "/run/rdmaconsole-debug"

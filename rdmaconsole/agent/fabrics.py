@@ -10,7 +10,8 @@ from typing import Any, Callable, Dict, Optional
 
 from . import files
 from .job import keep_only
-from .operation import Refusal, describe, encode
+from .operation import Refusal, describe
+from .wire import encode
 
 GRACE = 2.0
 NVME_IOCTL_ADMIN_CMD = 0xC0484E41

@@ -2,8 +2,9 @@
 
 import os
 import re
+import time
 from collections import deque
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator
 
 from .files import text
 from .operation import READ, Context, operation
@@ -39,7 +40,4 @@ class KernelLog:
 
 @operation(READ)
 def tail(context: Context, count: int) -> Dict[str, Any]:
-    import time
-
-    records: List[str] = list(deque(KernelLog(from_now=False).records(), count))
-    return {"records": records, "uptime": time.monotonic()}
+    return {"records": list(deque(KernelLog(from_now=False).records(), count)), "uptime": time.monotonic()}

@@ -4,7 +4,7 @@ import os
 import select
 from typing import Any, Callable, Dict, Iterable, List, TypeVar
 
-from .wire import encode as encode
+from .wire import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -156,5 +156,5 @@ def knock(context: Context, address: str, port: int, source: Optional[str], iwar
         finally:
             cm.close()
         if result.get("status") != STALE_REJECT or time.monotonic() + PATIENCE > until:
-            return dict(result, seconds=time.monotonic() + limit - until)
+            return result
         time.sleep(os.urandom(1)[0] / 1000)  # Another probe of ours is using the same queue pair number.

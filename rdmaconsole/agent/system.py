@@ -1,4 +1,4 @@
-"""Who and what the host is, and its kernel modules."""
+"""Who and what the host is, and running its programs."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import Any, Dict, List
 
 from .operation import READ, Context, Refusal, operation
 
-MODPROBE_LIMIT = 60
+RUN_LIMIT = 60
 
 
 @operation(READ)
@@ -35,7 +35,7 @@ def run(command: List[str], limit: float) -> Dict[str, Any]:
 
 
 def must_run(*command: str) -> None:
-    done = run(list(command), MODPROBE_LIMIT)
+    done = run(list(command), RUN_LIMIT)
     if done["status"]:
         raise Refusal(done["output"] or "{} exited with {}".format(command[0], done["status"]))
 

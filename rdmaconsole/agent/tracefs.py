@@ -1,12 +1,12 @@
 """A private tracefs instance and its kprobes. Its owner holds an flock on it, so a killed agent's is known."""
 
-import fcntl
 import os
 import re
-from contextlib import contextmanager, suppress
-from typing import Any, Dict, Iterator, List, Optional
+from contextlib import suppress
+from typing import Any, Dict, List, Optional
 
 from . import files
+from .locks import locked, try_lock
 from .operation import Refusal
 
 NOT_MOUNTED = "tracefs is not mounted (mount -t tracefs tracefs /sys/kernel/tracing)"
@@ -26,24 +26,6 @@ ARGUMENTS = {
 # System calls of Linux 5.2, which have the same numbers everywhere but on Alpha and MIPS.
 FSOPEN, FSCONFIG, FSMOUNT = 430, 431, 432
 FSCONFIG_CMD_CREATE, CLOEXEC = 6, 1
-
-
-@contextmanager
-def locked(path: str) -> Iterator[None]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _write(path: str, text: str) -> None:

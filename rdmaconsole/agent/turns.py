@@ -1,10 +1,10 @@
-"""Changes to a host take turns, by an flock. It leaves no file behind, and ends with its holder."""
+"""Changes to a host take turns, by an flock."""
 
-import fcntl
 import os
 import time
 
 from . import files
+from .locks import try_lock
 from .operation import Refusal
 
 # Every host has it and only root can open it, so no other user can hold changes up. It is never read or written.
@@ -12,14 +12,6 @@ LOCK_PATH = "/proc/sys/kernel/cad_pid"
 # The agents of earlier releases take only this one, which any user can hold.
 OLD_LOCK_PATH = "/sys/kernel"
 LOCK_WAIT = 60.0
-
-
-def _taken(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _is_roots_agent(pid: str) -> bool:
@@ -40,8 +32,8 @@ def take() -> None:
     """Until this process ends."""
     lock, old = os.open(LOCK_PATH, os.O_RDONLY), os.open(OLD_LOCK_PATH, os.O_RDONLY)
     limit = time.monotonic() + LOCK_WAIT
-    while not (_taken(lock) and (_taken(old) or not _held_by_an_agent(old))):
+    while not (try_lock(lock) and (try_lock(old) or not _held_by_an_agent(old))):
         if time.monotonic() > limit:
             raise Refusal("another rdmaconsole is changing this host; nothing was changed")
         time.sleep(0.05)
-    _taken(old)  # Its holder may have left just now.
+    try_lock(old)  # Its holder may have left just now.

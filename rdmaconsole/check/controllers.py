@@ -3,6 +3,7 @@
 import re
 
 from rdmaconsole.check.causes import finding
+from rdmaconsole.collect.kernel_log import uptime_of
 from rdmaconsole.diagnose import history
 from rdmaconsole.diagnose.case import Case
 from rdmaconsole.model.finding import Evidence, Finding
@@ -23,7 +24,7 @@ def seconds_left(snapshot: Snapshot, connection: Connection) -> int | None:
     if limit is None or limit < 0 or not delay or not waits:
         return None
     attempts = [int(match[1]) for line in lines if (match := _ATTEMPT.search(line.text))]
-    waited = min(max(history.uptime_of(snapshot) - waits[-1].uptime, 0), delay)
+    waited = min(max(uptime_of(snapshot) - waits[-1].uptime, 0), delay)
     return max(int(limit - (attempts[-1] if attempts else 0) * delay - waited), 0)
 
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from rdmaconsole.cm.ids import Group, Id, trim
+from rdmaconsole.collect.connections import address_of
 from rdmaconsole.model.address import endpoint, parse_ip
 from rdmaconsole.model.facts import Tree
+from rdmaconsole.model.initiator import DEFAULT_TRSVCID
+from rdmaconsole.model.target import NVMET_RDMA
 
-INITIATOR, TARGET = "nvme_rdma", "nvmet_rdma"
+INITIATOR, TARGET = "nvme_rdma", NVMET_RDMA
 PROBE_FORMAT = 0xFFFF
 LIMIT = 20_000
 _HOST_LINE = re.compile(r"nvme (nvme\d+): ")
@@ -30,9 +33,9 @@ def is_trouble(line: str) -> bool:
 
 
 def _destination(controller: Tree) -> str | None:
-    address = dict(part.partition("=")[::2] for part in (controller["address"].text or "").split(","))
+    address = address_of(controller)
     ip = parse_ip(address.get("traddr")) if controller["transport"].text == "rdma" else None
-    return endpoint(str(ip), address.get("trsvcid", "4420")) if ip else None
+    return endpoint(str(ip), address.get("trsvcid", DEFAULT_TRSVCID)) if ip else None
 
 
 class Controllers:

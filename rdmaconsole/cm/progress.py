@@ -168,13 +168,8 @@ class Progress:
         return tuple(stages)
 
     def describe(self) -> Attempt:
-        near, far, failure, chained, under_way = (
-            self.near,
-            self.far or _NOBODY,
-            self.failure,
-            self.chained,
-            self.under_way,
-        )
+        near, far = self.near, self.far or _NOBODY
+        failure, chained, under_way = self.failure, self.chained, self.under_way
         span = self.last_repeat - failure.time if failure else 0
         return Attempt(
             host=near.host,

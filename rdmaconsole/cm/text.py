@@ -3,7 +3,7 @@
 import time
 
 from rdmaconsole.model.attempt import Attempt
-from rdmaconsole.model.event import Event
+from rdmaconsole.model.event import LOG, Event
 
 
 def clock(moment: float) -> str:
@@ -25,7 +25,7 @@ def path(subject: Event | Attempt) -> str:
 
 def event_line(event: Event, host_width: int = 0) -> str:
     lead = f"{clock(event.time)}  {event.host or '':<{host_width}}  {event.event:<19}"
-    if event.serial is None and (event.event == "log" or not (event.dst or event.device)):
+    if event.serial is None and (event.event == LOG or not (event.dst or event.device)):
         return f"{lead}  {event.message}"
     who = owner(event.owner, event.pid) if event.serial or event.owner else "-"
     probe = " (our probe)" if event.probe else ""

@@ -59,8 +59,13 @@ def _secret(file: Tree) -> Secret | None:
     return Secret(file.text) if file.text not in (None, "none") else None
 
 
+def address_of(controller: Tree) -> dict[str, str]:
+    """Its traddr, trsvcid and host_traddr, where it has them."""
+    return dict(re.findall(r"\b(\w+)=([^,]*)", controller["address"].text or ""))
+
+
 def _connection(snapshot: Snapshot, name: str, tree: Tree, subsystem: str | None) -> Connection:
-    address = dict(re.findall(r"\b(\w+)=([^,]*)", tree["address"].text or ""))
+    address = address_of(tree)
     queues, sqsize = tree["queue_count"].number, tree["sqsize"].number
     return Connection(
         host=snapshot.host,

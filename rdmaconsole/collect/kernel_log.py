@@ -23,6 +23,13 @@ def parse(record: str) -> LogLine:
     return LogLine(uptime=int(microseconds) / 1e6, level=int(priority) & 7, text=redact(text))
 
 
+def uptime_of(snapshot: Snapshot) -> float:
+    """When the log was read, on its lines' clock."""
+    answer = snapshot.facts.get("kernel_log")
+    uptime = answer.value.get("uptime") if answer and isinstance(answer.value, dict) else None
+    return uptime if isinstance(uptime, (int, float)) else 0
+
+
 def build(snapshot: Snapshot) -> dict[str, Any]:
     records = msgspec.convert(value_of(snapshot.facts, "kernel_log")["records"], list[str])
     return {"kernel_log": tuple(map(parse, records))}

@@ -1,6 +1,6 @@
 """Why a connect fails: facts and probes to findings.
 
-`gather` does the I/O and fills a `Case`. The rules, one file a layer, are pure functions of it, and `walk`
+`gather` does the I/O and fills a `Case`. The rules, one file a stage, are pure functions of it, and `walk`
 takes them in the kernel's order.
 """
 

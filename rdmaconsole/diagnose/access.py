@@ -34,7 +34,7 @@ def _not_allowed(case: Case, there: End, subsystem: Subsystem) -> Finding:
             f"it would connect as {hostnqn or 'a random NQN'}",
             "-q" if hostnqn != here.snapshot.system.hostnqn else "/etc/nvme/hostnqn",
         ),
-        there.says(f"allowed: {some(list(subsystem.allowed_hosts))}", folder),
+        there.says(f"allowed: {some(subsystem.allowed_hosts)}", folder),
     ]
     fix = ["Give the host an NQN (`rdmaconsole connect --make-identity`), then allow it."]
     if hostnqn:
@@ -97,15 +97,15 @@ def subsystem_and_access(case: Case) -> Verdict:
     if options.is_discovery:
         return unchecked(case.why_no_subsystem)
     if not (there and port):
-        if case.existing and case.existing.state == "live":
-            return passed(f"{case.existing.controller} is connected to it")
+        if case.live:
+            return passed(f"{case.live.controller} is connected to it")
         return (
             unchecked(case.why_no_discovery or case.why_no_subsystem)
             if case.discovered is None
             else _from_discovery(case, case.discovered)
         )
     if subsystem is None:
-        if there.snapshot.tree("nvmet")["discovery_nqn"].text == options.nqn:
+        if there.snapshot.target.attrs.get("discovery_nqn") == options.nqn:
             return passed("it is the target's own name for its discovery service")
         known = list(there.snapshot.target.subsystems)
         return failed(
@@ -114,16 +114,12 @@ def subsystem_and_access(case: Case) -> Verdict:
     findings = []
     if options.nqn not in port.subsystems and port.subsystems:
         places = [f"{other.trtype} {other.endpoint}" for other in there.snapshot.target.ports_of(options.nqn)]
+        fact = f"port {port.id} has {some(port.subsystems)}; this one is on: {some(places)}"
         findings.append(
             case.finding(
                 "subsystem-not-on-port",
                 f"{options.nqn} exists on {there.name}, but is not exported at {options.endpoint}",
-                [
-                    there.says(
-                        f"port {port.id} has {some(list(port.subsystems))}; this one is on: {some(places)}",
-                        f"{NVMET}/ports",
-                    )
-                ],
+                [there.says(fact, f"{NVMET}/ports")],
                 "Export it there too:",
                 link_command(there, options.nqn, port),
             )

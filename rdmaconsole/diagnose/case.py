@@ -12,7 +12,7 @@ from rdmaconsole.model.diagnosis import Path
 from rdmaconsole.model.finding import Certainty, Evidence, Finding, Severity
 from rdmaconsole.model.initiator import Connection, ConnectOptions, DiscoveryEntry
 from rdmaconsole.model.net import Neighbour, Netdev, Route
-from rdmaconsole.model.rdma import Device, Gid, Port
+from rdmaconsole.model.rdma import Device, Gid, Port, Transport
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.target import Subsystem, TargetPort
 from rdmaconsole.plugin_registry import Registry
@@ -49,6 +49,10 @@ class End:
         return next((d for d in self.snapshot.devices if self.port and d.device == self.port.device), None)
 
     @property
+    def transport(self) -> Transport | None:
+        return self.port.transport if self.port else None
+
+    @property
     def in_software(self) -> bool:
         """Its RDMA packets pass through the host's IP stack, and so through its firewall."""
         return self.device is not None and self.device.pci is None
@@ -58,7 +62,7 @@ class End:
         """Those of its port that fit its address."""
         port, netdev = self.port, self.netdev
         own = [g for g in self.snapshot.gids if port and (g.device, g.port) == (port.device, port.port)]
-        if port and netdev and port.transport == "roce":
+        if netdev and self.transport == "roce":
             return [g for g in own if same_address(g.ip, self.address) and g.netdev in (None, netdev.name)]
         return own[:1]
 
@@ -113,6 +117,11 @@ class Case:
     remarks: list[Finding] = field(default_factory=list)
 
     @property
+    def ends(self) -> list[End]:
+        """The initiator, then the target if it is seen."""
+        return [self.initiator, self.target] if self.target else [self.initiator]
+
+    @property
     def ip(self) -> IP:
         ip = parse_ip(self.options.traddr)
         assert ip is not None, "the options were validated"
@@ -126,6 +135,14 @@ class Case:
     def on_one_link(self) -> bool:
         route = self.initiator.route
         return route is not None and not route.gateway and not route.local
+
+    @property
+    def peer_answered(self) -> bool:
+        return self.knock is not None and self.knock.reached_peer
+
+    @property
+    def pinged(self) -> bool:
+        return self.echo is not None and self.echo.small > 0
 
     @property
     def path_proved(self) -> bool:
@@ -158,6 +175,11 @@ class Case:
     @property
     def existing(self) -> Connection | None:
         return next((c for c in self.initiator.snapshot.connections if c.matches(self.options)), None)
+
+    @property
+    def live(self) -> Connection | None:
+        existing = self.existing
+        return existing if existing and existing.state == "live" else None
 
     @property
     def knock_evidence(self) -> list[Evidence]:

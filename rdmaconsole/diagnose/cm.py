@@ -21,16 +21,15 @@ def _round_trip(case: Case) -> tuple[float, str] | None:
 
 
 def blocked(case: Case, severity: Severity = "error", *, least: Certainty = "likely") -> Finding:
-    here, there = case.initiator, case.target
-    on_tcp = here.port is not None and here.port.transport == "iwarp"
-    what = f"TCP port {case.options.trsvcid}" if on_tcp else f"UDP port {ROCE_PORT}"
-    if here.port and here.port.transport == "infiniband":
+    here = case.initiator
+    what = f"TCP port {case.options.trsvcid}" if here.transport == "iwarp" else f"UDP port {ROCE_PORT}"
+    if here.transport == "infiniband":
         what = "InfiniBand management traffic"
-    suspects = [suspect for end in (there, here) if end for suspect in firewall.suspects(case, end)]
+    suspects = [suspect for end in reversed(case.ends) for suspect in firewall.suspects(case, end)]
     exact = [suspect for suspect in suspects if suspect.exact]
     suspects = (exact or suspects)[:4]
     evidence = case.knock_evidence
-    muzzled = [end for end in (here, there) if end and end.muzzled]
+    muzzled = [end for end in case.ends if end.muzzled]
     evidence += [end.says("its own firewall refuses to send it", f"a packet to {what}") for end in muzzled]
     if trip := _round_trip(case):
         evidence.append(here.says(f"{case.ip} answers in {trip[0] * 1000:.0f} ms", trip[1]))
@@ -52,9 +51,8 @@ def blocked(case: Case, severity: Severity = "error", *, least: Certainty = "lik
 
 def _unseen_target(case: Case, knock: Knock) -> list[Finding]:
     """What else would look the same from here."""
-    pings = bool(case.echo and case.echo.small)
     others: list[Finding] = []
-    if not pings:
+    if not case.pinged:
         others += unseen_way_back(case)
         if not case.claims or not case.on_one_link:
             others.append(case.maybe("address-unanswered", f"there may be nobody at {case.ip}", "Check the address."))
@@ -93,9 +91,8 @@ def _slow(case: Case, knock: Knock, seconds: float | None) -> Verdict:
 
 def connection_manager(case: Case) -> Verdict:
     here, there, knock = case.initiator, case.target, case.knock
-    ends = [end for end in (here, there) if end]
-    exact = any(suspect.exact for end in ends for suspect in firewall.suspects(case, end))
-    if any(end.muzzled for end in ends) or (exact and knock is None):
+    exact = any(suspect.exact for end in case.ends for suspect in firewall.suspects(case, end))
+    if any(end.muzzled for end in case.ends) or (exact and knock is None):
         return failed(blocked(case))
     if knock is None:
         return unchecked(case.why_no_knock)

@@ -31,15 +31,13 @@ def _failed(case: Case, end: End, port: Port) -> Finding:
 
 
 def cm_queue_pair(case: Case) -> Verdict:
-    ends = [end for end in (case.initiator, case.target) if end and end.port]
+    ends = [end for end in case.ends if end.port]
     if any(end.netdev and not end.netdev.carrier for end in ends):
         return unchecked("the link is down")  # That finding has this as evidence, and in its fix.
     if findings := tuple(_failed(case, end, end.port) for end in ends if end.port and end.cm_queue_failed):
         return Verdict("failed", findings[0].cause, findings)
-    if case.initiator.port and case.initiator.port.transport == "iwarp":
+    if case.initiator.transport == "iwarp":
         return passed("iWARP has none")
-    if (case.knock and case.knock.reached_peer) or (
-        len(ends) == 2 and all(e.failed_cm_ports is not None for e in ends)
-    ):
+    if case.peer_answered or (len(ends) == 2 and all(end.failed_cm_ports is not None for end in ends)):
         return passed("it works")
     return unchecked("its state is not known at both ends")

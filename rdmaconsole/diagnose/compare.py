@@ -25,7 +25,7 @@ def _traits(case: Case) -> dict[str, object]:
         "MTU": netdev and netdev.mtu,
         "VLAN": netdev and netdev.vlan_id,
         "bond": port and port.bond,
-        "transport": port and port.transport,
+        "transport": here.transport,
         "port state": port and port.state,
         "rate": port and port.rate,
         "driver": device and device.driver,

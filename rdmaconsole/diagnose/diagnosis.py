@@ -58,10 +58,10 @@ def holder_among(snapshots: Iterable[Snapshot], address: str) -> Snapshot | None
 def findings_of(walk: Walk, fleet: Fleet) -> list[Finding]:
     case, existing = walk.case, walk.case.existing
     findings = walk.findings + case.remarks
-    reconnecting = existing is not None and existing.state != "live"
+    reconnecting = existing is not None and not case.live
     lines = history.lines_of(case.initiator.snapshot, existing.controller) if existing and reconnecting else []
     if not walk.failures:
-        remaining = shortlist.unseen_settings(case, walk.not_checked)
+        remaining = shortlist.unseen_settings(walk)
         if not case.nvmet and case.discovered is None:
             past = history.causes_in(lines or history.recent_refusals(case), case.initiator.name, fleet.plugins)
             # The probes have just proved the path, so of the log's causes only the target's refusals can stand.

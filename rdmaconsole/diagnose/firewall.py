@@ -93,8 +93,7 @@ def _opening(case: Case, end: End, rule: Rule, protocol: str, port: int) -> str:
 
 
 def suspects(case: Case, end: End) -> list[Suspect]:
-    on_tcp = end.port is not None and end.port.transport == "iwarp"
-    protocol, port = ("tcp", int(case.options.trsvcid)) if on_tcp else ("udp", ROCE_PORT)
+    protocol, port = ("tcp", int(case.options.trsvcid)) if end.transport == "iwarp" else ("udp", ROCE_PORT)
     dumps = end.snapshot.facts.get("firewall", Answer()).value or {}
     tool, other_family = ("ip6tables", "ip") if case.ip.version == 6 else ("iptables", "ip6")
     found = []

@@ -1,9 +1,10 @@
-"""Filling a Case from the hosts. All of a diagnosis's I/O is here."""
+"""Filling a Case from the hosts: which facts are read and which probes are sent, and when."""
 
 import asyncio
 import errno
 from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -25,6 +26,8 @@ from rdmaconsole.model.net import Netdev, Route
 from rdmaconsole.model.rdma import Port
 from rdmaconsole.model.report import Report
 from rdmaconsole.model.snapshot import Snapshot
+
+T = TypeVar("T")
 
 
 async def look(host: Host) -> Snapshot:
@@ -80,6 +83,10 @@ class Gatherer:
         end.snapshot.facts.update(answers)
         return [answers[query.name] for query in queries]
 
+    async def _result(self, end: End, query: Query, kind: type[T]) -> T | None:
+        (answer,) = await self._ask(end, query)
+        return probes.result(answer, kind)
+
     async def _route(self, end: End, to: IP, netdev: Netdev | None, *, strict: bool = False) -> Route | None:
         query = routes.lookup_query(to, parse_ip(end.address), netdev, strict=strict)
         (answer,), desk = await self._ask(end, query), self._desks[end.name]
@@ -101,8 +108,7 @@ class Gatherer:
             there.port = _listening_port(there, case.options.trsvcid)
         unloaded = "nvme_rdma" not in here.snapshot.system.modules
         # An adapter can have many thousands of queue pairs, so there they are read only after a lost probe.
-        ends = filter(None, (here, there))
-        soft = [end for end in ends if any(d.transport == "roce" and not d.pci for d in end.snapshot.devices)]
+        soft = [end for end in case.ends if any(d.transport == "roce" and not d.pci for d in end.snapshot.devices)]
         await _all(
             self._ask(here, *(facts.MODULE_LOADING if unloaded else ())),
             self._locate_initiator(),
@@ -139,28 +145,28 @@ class Gatherer:
         )
         knocking = asyncio.ensure_future(self._knock())
         await _all(knocking, self._ask_around(knocking), self.find_stuck_connects())
-        if case.target and not case.target.netdev and case.knock and case.knock.reached_peer:
+        if case.target and not case.target.netdev and case.peer_answered:
             self._dismiss_target(case.target)
-        if case.knock.reached_peer if case.knock else case.echo and case.echo.small:
+        if case.peer_answered if case.knock else case.pinged:
             await self._try_large_packets()
 
     async def inspect(self) -> None:
         """In place of `probe`: what the ends' own tables say of the path. No packet is sent."""
-        case, ends = self.case, filter(None, (self.case.initiator, self.case.target))
-        await _all(self._read_neighbour(case.initiator, case.ip), *map(self._look_for_trouble, ends))
+        case = self.case
+        await _all(self._read_neighbour(case.initiator, case.ip), *map(self._look_for_trouble, case.ends))
 
     async def _knock(self) -> None:
         case, here, options = self.case, self.case.initiator, self.case.options
-        if here.muzzled or (case.target and case.target.muzzled):
+        if any(end.muzzled for end in case.ends):
             case.why_no_knock = "no probe was sent, since a firewall would drop it"
             return
-        if here.cm_queue_failed or (case.target and case.target.cm_queue_failed):
+        if any(end.cm_queue_failed for end in case.ends):
             case.why_no_knock = "no probe was sent, since a CM queue pair has failed"
             return
         iwarp: list[int | None] = [
             d.index for d in here.snapshot.devices if d.transport == "iwarp" and d.index is not None
         ]
-        iwarp += [None] if here.port and here.port.transport == "iwarp" else []
+        iwarp += [None] if here.transport == "iwarp" else []
         query = probes.knock(options.traddr, options.trsvcid, options.host_traddr, iwarp, case.deadline)
         (answer,) = await self._ask(here, query)
         case.knock = probes.result(answer, probes.Knock)
@@ -183,7 +189,7 @@ class Gatherer:
         peers = (split_endpoint(cm_id.dst or "")[0] for cm_id in here.snapshot.cm_ids if cm_id.state == "CONNECT")
         if case.on_one_link and case.ip.version == 4 and str(case.ip) not in peers:
             query = probes.who_has(here.netdev.name, str(case.ip), case.deadline - PATIENCE)
-            case.claims = probes.result((await self._ask(here, query))[0], dict[str, float])
+            case.claims = await self._result(here, query, dict[str, float])
 
     async def _read_neighbour(self, end: End, peer: IP) -> None:
         await self._ask(end, routes.neighbour_query())
@@ -196,7 +202,7 @@ class Gatherer:
     async def _check_way_out(self, end: End, to: str | None) -> None:
         """Software RoCE puts the CM's queue pair in error for good when the firewall drops a packet on its way
         out. So a plain socket tries first, and the CM probe is not sent where it would do that."""
-        if to and end.in_software and end.port and end.port.transport == "roce":
+        if to and end.in_software and end.transport == "roce":
             (answer,) = await self._ask(end, probes.may_send(*_way(end, to)))
             end.muzzled = answer.value is False
 
@@ -204,14 +210,13 @@ class Gatherer:
         await asyncio.wait([knocking], timeout=PATIENCE)
         if not self.case.path_proved:
             await self._read_neighbour(self.case.initiator, self.case.ip)
-            ends = filter(None, (self.case.initiator, self.case.target))
-            await _all(self._who_has(), self._ping(), *map(self._look_for_trouble, ends))
+            await _all(self._who_has(), self._ping(), *map(self._look_for_trouble, self.case.ends))
 
     async def _ping(self) -> None:
         case = self.case
-        if not (case.knock and case.knock.reached_peer):
+        if not case.peer_answered:
             query = probes.sized("echo", *_way(case.initiator, str(case.ip)), 0, case.deadline - PATIENCE)
-            case.echo = probes.result((await self._ask(case.initiator, query))[0], probes.Echo)
+            case.echo = await self._result(case.initiator, query, probes.Echo)
 
     async def _try_large_packets(self) -> None:
         case, here, there = self.case, self.case.initiator, self.case.target
@@ -220,13 +225,13 @@ class Gatherer:
             return
         limit = case.deadline / 3
         query = probes.sized("echo", *_way(here, str(case.ip)), size, limit)
-        echo = case.large_echo = probes.result((await self._ask(here, query))[0], probes.Echo)
+        echo = case.large_echo = await self._result(here, query, probes.Echo)
         if echo and (echo.large or echo.too_big):
             return
 
         async def bounce(end: End, to: str) -> None:
             query = probes.sized("bounce", *_way(end, to), size, limit)
-            end.bounce = probes.result((await self._ask(end, query))[0], probes.Bounce)
+            end.bounce = await self._result(end, query, probes.Bounce)
 
         await _all(bounce(here, str(case.ip)), *([bounce(there, here.address)] if there and here.address else []))
 
@@ -240,8 +245,7 @@ class Gatherer:
             await self._read_neighbour(end, peer)
         end.free_route = await self._route(end, peer, None)
         await self._read_routes(end, *([facts.FIREWALL] * end.in_software))
-        silent = not (case.knock and case.knock.reached_peer)
-        if end.port and end.port.transport != "iwarp" and silent and end.failed_cm_ports is None:
+        if end.port and end.transport != "iwarp" and not case.peer_answered and end.failed_cm_ports is None:
             await self._read_cm_queues(end)
 
     async def _read_cm_queues(self, end: End) -> None:
@@ -270,7 +274,7 @@ class Gatherer:
         if not facts.is_connecting(here.snapshot):
             self.case.stuck = [] if here.snapshot.has("connections") else None
         else:
-            self.case.stuck = probes.result((await self._ask(here, facts.STUCK_CONNECTS))[0], list[probes.StuckTask])
+            self.case.stuck = await self._result(here, facts.STUCK_CONNECTS, list[probes.StuckTask])
 
     async def _read_log(self, end: End) -> None:
         await self._ask(end, *kernel_log.queries())
@@ -285,7 +289,7 @@ class Gatherer:
         if keyed or case.options.secret:
             await self._ask(here, facts.AUTH_SUPPORT)
         refused_before = not case.nvmet and not case.options.is_discovery
-        if refused_before or (case.existing and case.existing.state != "live"):
+        if refused_before or (case.existing and not case.live):
             await self._read_log(here)
         if case.nvmet and case.subsystem and ids_may_run_out(case.nvmet, case.subsystem):
             await self._read_log(case.nvmet)

@@ -3,14 +3,14 @@
 from rdmaconsole.diagnose import auth, history, shortlist, vendor
 from rdmaconsole.diagnose.diagnosis import findings_of, walk_from
 from rdmaconsole.diagnose.gather import look_at_each
-from rdmaconsole.diagnose.walk import PATH_STAGES, Walk
+from rdmaconsole.diagnose.walk import NAMESPACES, PATH_STAGES, Walk
 from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Host
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import ConnectOptions
 
 # Its faults leave the connect itself to succeed.
-_AFTER_CONNECTING = "namespaces and ANA"
+_AFTER_CONNECTING = NAMESPACES
 
 
 async def _walk(host: Host, options: ConnectOptions, target: Host | None) -> Walk:
@@ -64,4 +64,4 @@ async def after_failure(
         "." if target else "; add --target if you can."
     )
     unknown = history.with_symptoms(walk.case, walk.case.finding("connect-failed", summary, [], fix), ours)
-    return [unknown, *doubts, *shortlist.unseen_settings(walk.case, walk.not_checked)]
+    return [unknown, *doubts, *shortlist.unseen_settings(walk)]

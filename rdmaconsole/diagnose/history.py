@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from rdmaconsole.collect.kernel_log import uptime_of
 from rdmaconsole.diagnose.case import Case
 from rdmaconsole.explain import explain_text
 from rdmaconsole.model.finding import Finding
@@ -23,13 +24,6 @@ def lines_of(snapshot: Snapshot, controller: str) -> list[LogLine]:
     lines = [line for line in snapshot.kernel_log if f"nvme {controller}: " in line.text]
     starts = [at for at, line in enumerate(lines) if re.search("new ctrl|Successfully reconnected", line.text)]
     return lines[starts[-1] + 1 :] if starts else lines
-
-
-def uptime_of(snapshot: Snapshot) -> float:
-    """When the log was read, on its lines' clock."""
-    answer = snapshot.facts.get("kernel_log")
-    uptime = answer.value.get("uptime") if answer and isinstance(answer.value, dict) else None
-    return uptime if isinstance(uptime, (int, float)) else 0
 
 
 def recent_refusals(case: Case) -> list[LogLine]:

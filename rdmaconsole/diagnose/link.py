@@ -71,7 +71,7 @@ def bypassed(case: Case) -> Finding | None:
 
 def device_and_link(case: Case) -> Verdict:
     here, there = case.initiator, case.target
-    for end in filter(None, (here, there)):
+    for end in case.ends:
         if end.netdev and _is_down(end.netdev) and (end.port or end is there):
             return failed(_netdev_down(case, end, end.netdev))
         astray = end.port is None if end is here else end.netdev is None
@@ -80,4 +80,4 @@ def device_and_link(case: Case) -> Verdict:
             return failed(finding)
     if here.port is None:
         return unchecked("the route leads to no RDMA port" if here.netdev else "there is no interface to check")
-    return passed("; ".join(f"{end.port.device} on {end.name} is active" for end in (here, there) if end and end.port))
+    return passed("; ".join(f"{end.port.device} on {end.name} is active" for end in case.ends if end.port))

@@ -11,9 +11,7 @@ from rdmaconsole.model.codes import CONSUMER_REJECT, NO_LISTENER_REJECT
 from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import DEFAULT_TRSVCID
 from rdmaconsole.model.rdma import CmId
-from rdmaconsole.model.target import NVMET, TargetPort
-
-NVMET_RDMA = "nvmet_rdma"
+from rdmaconsole.model.target import NVMET, NVMET_RDMA, TargetPort
 
 
 def link_command(there: End, nqn: str, port: TargetPort) -> str:
@@ -93,13 +91,9 @@ def _seen(case: Case, there: End) -> Verdict | None:
                 "After its device or address went away, nvmet retries every 5 s. See the target's log.",
             )
         )
-    if (
-        knock
-        and knock.outcome in ("refused", "closed")
-        and firewall.suspects(case, there) + firewall.suspects(case, case.initiator)
-    ):
+    if knock and knock.outcome in ("refused", "closed") and any(firewall.suspects(case, end) for end in case.ends):
         return failed(blocked(case))
-    return None if knock and knock.reached_peer else passed(f"nvmet port {port.id} listens on {port.endpoint}")
+    return None if case.peer_answered else passed(f"nvmet port {port.id} listens on {port.endpoint}")
 
 
 def _heard(case: Case, knock: Knock) -> Verdict:

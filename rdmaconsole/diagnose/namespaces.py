@@ -37,10 +37,8 @@ def _inaccessible(case: Case, evidence: list[Evidence], fix: list[str], *, all_o
 
 
 def _ana(case: Case, there: End, port: TargetPort, enabled: list[Namespace]) -> Finding | None:
-    groups = {int(text) if (text := ns.attrs.get("ana_grpid", "1")).isdecimal() else 1 for ns in enabled}
-    # A group that the port has no folder for is inaccessible there.
-    states = {group: port.ana_groups.get(group, "inaccessible") for group in sorted(groups)} if port.ana_groups else {}
-    closed = {group: state for group, state in states.items() if state not in USABLE_ANA_STATES}
+    states = {ns.ana_group: port.ana_state_of(ns) for ns in enabled} if port.ana_groups else {}
+    closed = {group: state for group, state in sorted(states.items()) if state not in USABLE_ANA_STATES}
     if not closed:
         return None
     evidence, fix = [], ["Connect by another port. Or, unless this one is drained or on standby, open it:"]
@@ -94,14 +92,12 @@ def _judge(finding: Finding) -> Verdict:
 
 
 def namespaces_and_ana(case: Case) -> Verdict:
-    there, port, subsystem, existing = case.nvmet, case.nvmet_port, case.subsystem, case.existing
+    there, port, subsystem = case.nvmet, case.nvmet_port, case.subsystem
     if case.options.is_discovery:
         return unchecked(case.why_no_subsystem)
     if not (there and port and subsystem):
-        if existing and existing.state == "live":
-            return _connected(case, existing)
-        return unchecked(case.why_no_subsystem)
-    if subsystem.passthru.get("enable") == "1":
+        return _connected(case, case.live) if case.live else unchecked(case.why_no_subsystem)
+    if subsystem.is_passthru:
         return unchecked("it passes another controller's namespaces through")
     enabled = [namespace for namespace in subsystem.namespaces if namespace.enabled]
     if not enabled:

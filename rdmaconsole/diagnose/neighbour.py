@@ -160,7 +160,7 @@ def neighbour(case: Case) -> Verdict:
         return failed(_not_held(case, there))
     if finding := _wrong_entry(case, here, there) or (there and _wrong_entry(case, there, here)):
         return failed(finding)
-    heard = bool((knock and knock.reached_peer) or case.claims or (case.echo and case.echo.small))
+    heard = case.peer_answered or case.pinged or bool(case.claims)
     if knock is None:
         if case.claims == {} and not heard:
             return failed(_unanswered(case, "likely"), *_unplugged(case))

@@ -82,7 +82,7 @@ def _from_probes(case: Case, size: int) -> Verdict:
         return unchecked(
             "the route does not let the probe out", _dropped(case, size, evidence, "possible", error=False)
         )
-    if echo and echo.large and echo.fragment and here.port and here.port.transport == "roce":
+    if echo and echo.large and echo.fragment and here.transport == "roce":
         mtu = 1500 if 1492 < echo.fragment <= 1500 else echo.fragment  # Fragments are cut at multiples of 8.
         return failed(_mismatch(case, size, mtu, here.says(f"the reply came in pieces of {echo.fragment}", source)))
     if echo and echo.large:
@@ -92,13 +92,12 @@ def _from_probes(case: Case, size: int) -> Verdict:
         if echo and echo.small >= _LOST_PINGS
         else []
     )
-    ends = [end for end in (here, there) if end]
     one_way = [
         end.says(f"no answer, while {end.bounce.small} small ones were answered", f"UDP packet of {size} bytes")
-        for end in ends
+        for end in case.ends
         if end.bounce and end.bounce.small > 1 and not end.bounce.large
     ]
-    through = [end for end in ends if end.bounce and end.bounce.large]
+    through = [end for end in case.ends if end.bounce and end.bounce.large]
     if len(through) == 2:
         return passed(f"UDP packets of {size} bytes pass both ways")
     if through and lost and not one_way:
@@ -108,7 +107,7 @@ def _from_probes(case: Case, size: int) -> Verdict:
         )
     if not (lost or one_way):
         return unchecked("the target answers neither ping nor UDP probes")
-    if there or size <= 1500 or not here.port or here.port.transport != "roce":
+    if there or size <= 1500 or here.transport != "roce":
         return failed(_dropped(case, size, lost + one_way, "confirmed" if lost and one_way else "likely"))
     smaller = case.finding(
         "mtu-mismatch",
@@ -124,7 +123,7 @@ def packet_size(case: Case) -> Verdict:
     here, there, size = case.initiator, case.target, needed_size(case)
     if here.port and (here.port.transport == "infiniband" or (here.route and here.route.local)):
         return passed("the path's MTU is negotiated")
-    if size and there and there.netdev and here.port and here.port.transport == "roce" and there.netdev.mtu < size:
+    if size and there and there.netdev and here.transport == "roce" and there.netdev.mtu < size:
         evidence = there.says(
             f"{there.netdev.name} has MTU {there.netdev.mtu}; the handshake is small, so it passes", "ip link"
         )

@@ -93,8 +93,8 @@ class StuckTask(Record, frozen=True):
         return "nvme_auth_wait" in self.stack
 
 
-def result(answer: Answer | None, kind: type[T]) -> T | None:
-    return None if answer is None or answer.error else msgspec.convert(answer.value, kind)
+def result(answer: Answer, kind: type[T]) -> T | None:
+    return None if answer.error else msgspec.convert(answer.value, kind)
 
 
 def _query(name: str, op: str, limit: float, **arguments: Any) -> Query:

@@ -3,12 +3,11 @@
 import re
 
 from rdmaconsole.diagnose.case import Case, End
-from rdmaconsole.diagnose.listener import NVMET_RDMA
 from rdmaconsole.diagnose.verdict import Verdict, failed, passed, unchecked
 from rdmaconsole.model.address import split_endpoint
 from rdmaconsole.model.finding import Certainty, Evidence, Finding
 from rdmaconsole.model.rdma import CmId
-from rdmaconsole.model.target import NVMET, Subsystem
+from rdmaconsole.model.target import NVMET, NVMET_RDMA, Subsystem
 
 _DEFAULT_QUEUE_SIZE, _LARGEST_QUEUE_SIZE, _ADMIN_QUEUE_SIZE = 128, 256, 32
 _LAST_CONTROLLER_ID = 0xFFEF
@@ -143,9 +142,8 @@ def _controller_ids(case: Case, there: End, subsystem: Subsystem) -> Finding | N
 
 
 def queues_and_resources(case: Case) -> Verdict:
-    existing, (queues, depth) = case.existing, queue_demand(case)
-    if existing and existing.state == "live" and not case.options.duplicate_connect:
-        return passed(f"{existing.controller} has its queues")
+    if case.live and not case.options.duplicate_connect:
+        return passed(f"{case.live.controller} has its queues")
     ids = _controller_ids(case, case.nvmet, case.subsystem) if case.nvmet and case.subsystem else None
     if ids and ids.severity == "error":
         return failed(ids)
@@ -153,6 +151,7 @@ def queues_and_resources(case: Case) -> Verdict:
         return Verdict("failed", small.cause, (small, ids) if ids else (small,))
     if ids:
         return unchecked("nvmet does not list its controllers", ids)
+    queues, depth = queue_demand(case)
     wanted = f"{queues} I/O queue{'s' * (queues != 1)} of {depth}"
     return passed(wanted) if case.subsystem else unchecked(f"{wanted}; {case.why_no_subsystem}")
 

@@ -130,7 +130,7 @@ def route_and_source(case: Case) -> Verdict:
         return failed(case.finding("no-route", f"{case.ip} is link-local and names no interface", evidence, fix))
     if here.route.error:
         return failed(no_route(case, here, case.ip, here.route.error))
-    for end in filter(None, (here, there)):
+    for end in case.ends:
         if end.netdev and end.port is None and not (end is there and end.netdev.name == "lo"):
             return failed(_not_rdma(case, end, end.netdev))
     via = f" via {here.route.gateway}" if here.route.gateway else ""

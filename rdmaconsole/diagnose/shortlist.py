@@ -1,13 +1,13 @@
 """What could still be wrong on a target that cannot be seen, once the path to it is sound."""
 
-from rdmaconsole.diagnose.case import Case
+from rdmaconsole.diagnose.walk import ACCESS, AUTHENTICATION, NAMESPACES, RESOURCES, Walk
 from rdmaconsole.model.finding import Finding
 
 
-def unseen_settings(case: Case, unchecked: list[str]) -> list[Finding]:
+def unseen_settings(walk: Walk) -> list[Finding]:
     """Nothing here is known to be wrong, so these are notes: where to look if the connect fails."""
-    options = case.options
-    if case.nvmet or options.is_discovery or (case.existing and case.existing.state == "live"):
+    case, options = walk.case, walk.case.options
+    if case.nvmet or options.is_discovery or case.live:
         return []
     auth = (
         ("auth-mismatch", "the target may have another key for this host", "Compare the keys.")
@@ -15,22 +15,22 @@ def unseen_settings(case: Case, unchecked: list[str]) -> list[Finding]:
         else ("auth-required", "the target may want a key", "Check whether it has a DH-HMAC-CHAP key for this host.")
     )
     candidates = {
-        "subsystem and access": [
+        ACCESS: [
             ("host-not-allowed", "the subsystem may not allow this host", f"Check that it allows {options.hostnqn}"),
             ("unknown-subsystem", "the target may have no such NQN", "Add --discover to ask what this host may see."),
             ("subsystem-not-on-port", "it may be on another port only", f"Check that it is at {options.endpoint}."),
         ],
-        "authentication": [auth],
-        "queues and resources": [
+        AUTHENTICATION: [auth],
+        RESOURCES: [
             ("controller-ids-exhausted", "it may have no controller id left", "Check its limit on controllers.")
         ],
-        "namespaces and ANA": [
+        NAMESPACES: [
             ("no-namespace", "it may show this host no disk", "Check that a namespace is enabled and mapped."),
             ("ana-inaccessible", "this port may be a standby one", "Check the port's ANA state."),
         ],
     }
     return [
         case.finding(cause, f"not checked: {summary}", case.knock_evidence, fix, certainty="possible", severity="info")
-        for stage in unchecked
+        for stage in walk.not_checked
         for cause, summary, fix in candidates.get(stage, ())
     ]

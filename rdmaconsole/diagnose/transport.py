@@ -10,7 +10,7 @@ _NO_DEVICE = -19
 
 
 def _speaks(end: End) -> str:
-    return TRANSPORT_NAMES[end.port.transport] if end.port and end.port.transport else "no known transport"
+    return TRANSPORT_NAMES[end.transport] if end.transport else "no known transport"
 
 
 def _gid_missing(case: Case, end: End) -> Finding | None:
@@ -45,7 +45,8 @@ def _mismatch(case: Case) -> Finding | None:
             "Use an iWARP device, or a port of the target that speaks the same.",
         )
     spoken = {end.name: _speaks(end) for end in (here, there)}
-    if here.port.transport == there.port.transport:
+    same_kind = here.transport == there.transport
+    if same_kind:
         # The target answers in the version of the request, whichever it would choose itself.
         if not (here.gid and there.gid and here.gid.type and there.gid.type):
             return None
@@ -57,7 +58,6 @@ def _mismatch(case: Case) -> Finding | None:
         for end in (here, there)
         if end.port
     ]
-    same_kind = here.port.transport == there.port.transport
     advice = (
         "Set both ends to one RoCE version (cma_roce_mode)." if same_kind else "Use one kind of device at both ends."
     )

@@ -1,7 +1,6 @@
 """What plugins know about the devices on the path."""
 
 from collections.abc import Iterable
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -9,7 +8,7 @@ from rdmaconsole.diagnose.case import Case, End
 from rdmaconsole.diagnose.resources import queue_demand
 from rdmaconsole.diagnose.verdict import Verdict, passed, unchecked
 from rdmaconsole.model import adapter
-from rdmaconsole.model.finding import Certainty, Finding, by_severity
+from rdmaconsole.model.finding import CERTAINTIES, Finding, by_severity
 from rdmaconsole.plugin_registry import Registry
 
 
@@ -20,11 +19,10 @@ def view_of(end: End | None) -> adapter.End | None:
 
 
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (by_severity(f), get_args(Certainty).index(f.certainty)))
+    return sorted(findings, key=lambda f: (by_severity(f), CERTAINTIES.index(f.certainty)))
 
 
 def quirk_findings(case: Case) -> list[Finding]:
-    live = case.existing is not None and case.existing.state == "live"
     queues, depth = queue_demand(case)
     connect = adapter.Connect(
         options=case.options,
@@ -33,10 +31,10 @@ def quirk_findings(case: Case) -> list[Finding]:
         target_port=case.nvmet_port,
         io_queues=queues,
         queue_size=depth,
-        reached=True if live else case.knock.reached_peer if case.knock else None,
+        reached=True if case.live else case.knock.reached_peer if case.knock else None,
     )
     findings = case.plugins.check_connect(case.initiator.name, connect)
-    if live and not case.options.duplicate_connect:  # Whatever a plugin fears, this connection works.
+    if case.live and not case.options.duplicate_connect:  # Whatever a plugin fears, this connection works.
         findings = [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
     return gravest_first(findings)
 
@@ -45,7 +43,7 @@ def device_quirks(case: Case) -> Verdict:
     findings = quirk_findings(case)
     if errors := [finding.cause for finding in findings if finding.severity == "error"]:
         return Verdict("failed", ", ".join(dict.fromkeys(errors)), tuple(findings))
-    ends = [end for end in (case.initiator, case.target) if end and end.device]
+    ends = [end for end in case.ends if end.device]
     names = sorted({name for end in ends if end.device for name in case.plugins.knowing(end.snapshot, end.device)})
     if not names:
         return unchecked("no plugin knows these devices", *findings)

@@ -32,7 +32,8 @@ OnStage = Callable[[Stage], None]
 Discover = Callable[[], Awaitable[list[DiscoveryEntry]]]
 
 MODULES, PACKET_SIZE, ACCESS = "modules", "packet size", "subsystem and access"
-AUTHENTICATION, OTHER_CONNECTS = "authentication", "other connects"
+AUTHENTICATION, RESOURCES, NAMESPACES = "authentication", "queues and resources", "namespaces and ANA"
+OTHER_CONNECTS = "other connects"
 
 # Each of these needs the ones before it, so after a failure the rest would only show its symptoms.
 _BEFORE_PROBES: dict[str, Rule] = {
@@ -52,8 +53,8 @@ _SETTINGS: dict[str, Rule] = {
     ACCESS: access.subsystem_and_access,
     "identity": access.identity,
     AUTHENTICATION: auth.authentication,
-    "queues and resources": resources.queues_and_resources,
-    "namespaces and ANA": namespaces.namespaces_and_ana,
+    RESOURCES: resources.queues_and_resources,
+    NAMESPACES: namespaces.namespaces_and_ana,
     "CM queue pair": cm_queue.cm_queue_pair,
     "device quirks": vendor.device_quirks,
 }

@@ -95,7 +95,7 @@ def way_back(case: Case) -> Verdict:
         return passed("the target's answer arrived")
     if finding := routing_fault(case):
         return failed(finding)
-    if (case.knock and case.knock.reached_peer) or (case.echo and case.echo.small):
+    if case.peer_answered or case.pinged:
         return passed("the target's answer arrived")
     if case.target and case.target.free_route:
         return passed(f"{case.target.name} has a route to {case.initiator.address}")

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from rdmaconsole.explain.cause import AFTERMATH, CANNOT_LISTEN, GAVE_UP, ROUTINE
-from rdmaconsole.explain.incidents import SEVERITIES, Clue
+from rdmaconsole.explain.incidents import Clue
 from rdmaconsole.explain.rulebook import IDENTITY, Rulebook
 from rdmaconsole.explain.rules_removal import STILL_GONE
 from rdmaconsole.explain.wording import fill
 from rdmaconsole.model.base import printable
-from rdmaconsole.model.finding import Evidence, Finding
+from rdmaconsole.model.finding import SEVERITIES, Evidence, Finding, by_severity
 from rdmaconsole.model.secret import PLACEHOLDER, redact
 
 MAX_EVIDENCE = 12
@@ -123,7 +123,7 @@ def findings_of(incidents: list[list[Clue]], book: Rulebook, host: str | None) -
             known = variant if variant in variants[root.place] and root.rule.severity != "info" else None
             folded[root.rule.cause, root.rule.summary, root.rule.certainty, known].append(incident)
     findings = [_finding(group, book, host) for group in folded.values()]
-    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    findings.sort(key=by_severity)
     if any(finding.severity == "error" and finding.certainty != "confirmed" for finding in findings):
         # Beside a failure whose cause is open, the log cannot prove that a line had no part in it.
         return [replace(f, certainty="likely") if f.severity == "info" else f for f in findings]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rdmaconsole.explain.cause import AFTERMATH, CANNOT_LISTEN, MOMENTARY, NEAR_SECONDS, NEEDS_A_VICTIM
 from rdmaconsole.explain.rulebook import IDENTITY, Rulebook
 from rdmaconsole.explain.sightings import Sighting
+from rdmaconsole.model.finding import CERTAINTIES, SEVERITIES
 from rdmaconsole.model.logrule import LogRule, Side
 
 NEAR_LINES = 300
@@ -15,8 +16,6 @@ _SLACK_SECONDS = 3
 _UNWIND_SECONDS = 1
 _MOMENT_SECONDS = 10
 _NEIGHBOURS = 6
-CERTAINTIES = ("confirmed", "likely", "possible")
-SEVERITIES = ("error", "warning", "info", None)
 
 
 @dataclass(eq=False)

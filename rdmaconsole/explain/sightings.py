@@ -33,8 +33,8 @@ class Sighting:
     count: int = 0
     samples: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The first few texts, each with its line number and stamp."""
-    ended: tuple[int, float | None, str] | None = None
-    """The line, time and cause id with which its controller connected, or its link came up."""
+    ended: tuple[int, float | None] | None = None
+    """The line and time with which its controller connected, or its link came up."""
     mended: str | None = None
     """How a later line shows that the fault is over, in words."""
 
@@ -106,7 +106,7 @@ class Sightings:
         cause = self._book.rules[place].cause
         if hit.subject and place in self._recoveries:
             for earlier in self._open.pop((host, hit.subject), ()):
-                earlier.ended = line, time, cause
+                earlier.ended = line, time
                 if cause == "reconnected":
                     earlier.mended = "the controller has since reconnected"
         if cause == GAVE_UP and "nqn" in fields:

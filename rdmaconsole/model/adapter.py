@@ -3,10 +3,9 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
 
 from rdmaconsole.model.facts import Tree
-from rdmaconsole.model.finding import Certainty, Evidence, Severity
+from rdmaconsole.model.finding import CERTAINTIES, SEVERITIES, Certainty, Evidence, Severity
 from rdmaconsole.model.initiator import ConnectOptions
 from rdmaconsole.model.net import Netdev
 from rdmaconsole.model.rdma import Dcb, Device, Gid, Port
@@ -113,7 +112,7 @@ class Concern:
     certainty: Certainty = "possible"
 
     def __post_init__(self) -> None:
-        for value, allowed in ((self.severity, get_args(Severity)), (self.certainty, get_args(Certainty))):
+        for value, allowed in ((self.severity, SEVERITIES), (self.certainty, CERTAINTIES)):
             if value not in allowed:
                 raise ValueError(f"{value!r} is none of {', '.join(allowed)}")
         if not (isinstance(self.summary, str) and isinstance(self.fix, str)):

@@ -6,6 +6,8 @@ from rdmaconsole.model.base import Record
 
 Severity = Literal["error", "warning", "info"]
 Certainty = Literal["confirmed", "likely", "possible"]
+SEVERITIES, CERTAINTIES = get_args(Severity), get_args(Certainty)
+"""The gravest first, and the surest."""
 
 
 class Evidence(Record, frozen=True, kw_only=True):
@@ -30,4 +32,4 @@ class Finding(Record, frozen=True, kw_only=True):
 
 def by_severity(finding: Finding) -> int:
     """A sort key that puts errors first."""
-    return get_args(Severity).index(finding.severity)
+    return SEVERITIES.index(finding.severity)

@@ -5,6 +5,8 @@ from rdmaconsole.model.base import Record
 from rdmaconsole.model.secret import Secret
 
 NVMET = "/sys/kernel/config/nvmet"
+NVMET_RDMA = "nvmet_rdma"
+"""The module, as the owner of a cm_id."""
 USABLE_ANA_STATES = ("optimized", "non-optimized")
 ANA_STATES = (*USABLE_ANA_STATES, "inaccessible", "persistent-loss", "change")
 
