@@ -59,7 +59,10 @@ def restored_port(snapshot: Snapshot, entry: Drain) -> tuple[TargetPort, list[st
             notes.append(f"ANA group {group} was {port.ana_groups[group]}, and stays {state}: it may carry I/O")
             port = replace(port, ana_groups=port.ana_groups | {group: state})
     notes += [f"{nqn} has gone since the drain" for nqn in port.subsystems if nqn not in target.subsystems]
-    return replace(port, subsystems=tuple(nqn for nqn in port.subsystems if nqn in target.subsystems)), notes
+    port = replace(port, subsystems=tuple(nqn for nqn in port.subsystems if nqn in target.subsystems))
+    if not port.subsystems and port.id in target.ports:
+        notes.append(f"port {port.id} has nothing left to serve, and stays; `apply --prune` removes it")
+    return port, notes
 
 
 def _has_timed_out(path: DrainedPath, elapsed: float) -> bool:
@@ -155,9 +158,8 @@ async def plan_resume(fleet: Fleet, traddr: str, trsvcid: str = DEFAULT_TRSVCID,
             return await _plan(fleet.hosts[host], seen, snapshot, entry, force)
     except RdmaconsoleError as error:
         return ResumePlan(errors=seen.failure(error, host))
-    return ResumePlan(
-        errors=seen.errors, notes=(Note(host=host, message=f"the port at {asked.endpoint} is not drained"),)
-    )
+    notes = (f"the port at {asked.endpoint} is not drained", *drain_notes.remarks(snapshot))
+    return ResumePlan(errors=seen.errors, notes=tuple(Note(host=host, message=text) for text in notes))
 
 
 async def _close_note(host: Host, port: TargetPort, left: list[DrainedPath], journal: Journal) -> None:

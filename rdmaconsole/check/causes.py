@@ -14,6 +14,7 @@ NOT_CHECKED = "not-checked"
 
 CAUSES = {
     "path-missing": "The fabric file expects a path that has no controller: the kernel gave up, or it was never made.",
+    "differs-from-file": "A target lacks a namespace that the fabric file has, or serves another disk as it.",
     "port-drained": "The path leads to a port that `target drain` took out of service.",
     "namespace-missing": "A live controller lacks a namespace that its target exports.",
     "no-usable-path": "No path to a namespace is live and accessible, so its I/O waits or fails.",

@@ -9,16 +9,17 @@ from typing import get_args
 from msgspec.structs import replace
 
 from rdmaconsole import validate
-from rdmaconsole.check import cells, counters, drained, duplicates, exports, redundancy
+from rdmaconsole.check import cells, counters, drained, duplicates, exports, redundancy, wished
 from rdmaconsole.check.causes import NOT_CHECKED, known_causes, not_checked
 from rdmaconsole.check.cells import Judged
 from rdmaconsole.check.expected import expected_paths
-from rdmaconsole.check.report import CheckReport, FailOn
+from rdmaconsole.check.report import Cell, CheckReport, FailOn
 from rdmaconsole.check.survey import Survey, survey
 from rdmaconsole.check.walks import Walks
-from rdmaconsole.diagnose.case import Case
+from rdmaconsole.diagnose.case import Case, End
 from rdmaconsole.diagnose.desk import Nonsense, making_sense
 from rdmaconsole.diagnose.probes import DEADLINE
+from rdmaconsole.diagnose.resources import target_queues
 from rdmaconsole.errors import InputError
 from rdmaconsole.fabric.load import Fabric
 from rdmaconsole.fleet import Fleet
@@ -26,20 +27,23 @@ from rdmaconsole.model.finding import Finding, by_severity
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.report import Note
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import Target
 from rdmaconsole.persist import drift
 from rdmaconsole.plugin_registry import Registry
 
 LONGEST_INTERVAL = 3600
 # Within one severity, what follows from another finding comes after it.
 _SYMPTOMS = (
-    *("no-usable-path", "path-missing", "namespace-missing", "reconnecting", "single-path"),
+    *("no-usable-path", "path-missing", "differs-from-file", "namespace-missing", "reconnecting", "single-path"),
     *(*drift.CAUSES, NOT_CHECKED),
 )
 # Judging is pure, and must let the hosts' heartbeats and the console's drawing go on.
 _CELLS_A_TURN = 100
 
 
-def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> Iterator[Finding]:
+def _host_findings(
+    found: Survey, judged: list[Judged], wishes: dict[str, Target], plugins: Registry
+) -> Iterator[Finding]:
     cases: dict[str, dict[str, Case]] = defaultdict(dict)
     served: dict[str | None, list[Connection]] = defaultdict(list)
     for one in judged:
@@ -47,7 +51,8 @@ def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> It
             cases[one.path.initiator][one.path.connection.controller] = one.case
             served[one.path.target].append(one.path.connection)
     snapshots = found.snapshots.values()
-    told = {(e.host, e.source) for one in judged for finding in one.cell.findings for e in finding.evidence}
+    of_cells = {finding for one in judged for finding in one.cell.findings}
+    told = {(evidence.host, evidence.source) for finding in of_cells for evidence in finding.evidence}
     for conflict in duplicates.namespaces(snapshots):
         if not any((evidence.host, evidence.source) in told for evidence in conflict.evidence):
             yield conflict
@@ -56,7 +61,8 @@ def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> It
 
     def of_host(snapshot: Snapshot) -> Iterator[Finding]:
         yield from redundancy.findings(snapshot, cases[snapshot.host])
-        yield from drained.findings(snapshot)
+        yield from (finding for finding in drained.findings(snapshot) if finding not in of_cells)
+        yield from wished.findings(snapshot, wishes.get(snapshot.host, Target()))
         yield from exports.open_subsystems(snapshot)
         yield from exports.sizes(snapshot, served[snapshot.host])
         yield from drift.findings(snapshot, away)
@@ -72,6 +78,18 @@ def _host_findings(found: Survey, judged: list[Judged], plugins: Registry) -> It
             found.errors.append(error.as_problem(None))
     for before, after in found.samples:
         yield from counters.findings(before, after, plugins)
+
+
+def _unseen_paths(found: Survey, matrix: list[Cell], chosen: Iterable[str], fabric: Fabric | None) -> Iterator[Finding]:
+    """A target that was named without any of its initiators has passed nothing."""
+    served = {cell.target for cell in matrix}
+    wanted = {path.target for paths in (fabric.paths.values() if fabric else ()) for path in paths}
+    for name in chosen:
+        snapshot = found.snapshots.get(found.machine(name))
+        in_use = snapshot and snapshot.target.ports and target_queues(End(snapshot))
+        if snapshot and snapshot.host not in served and (name in wanted or in_use):
+            why = "none of its initiators is among the hosts; name them in -H too"
+            yield not_checked(snapshot.host, "the paths to it", why, "rdmaconsole cm-ids")
 
 
 def _folded(findings: Iterable[Finding]) -> list[Finding]:
@@ -124,7 +142,7 @@ async def check(
         raise InputError(f"fail_on is 'error' or 'warning', not {fail_on!r}")
     validate.seconds(interval, "interval", most=LONGEST_INTERVAL)
     initiators, names = _hosts(fleet, fabric, only)
-    found = await survey(fleet, names, interval)
+    found = await survey(fleet, names, interval, fabric.targets if fabric else {})
     paths = expected_paths(found, fabric, initiators)
     walks = Walks(fleet, found, paths)
     await walks.gather(probe=probe, deadline=deadline)
@@ -141,7 +159,10 @@ async def check(
     judged = list(cells.without_other_networks(judged))
     matrix = [one.cell for one in judged]
     of_cells = (finding for cell in matrix for finding in cell.findings)
-    findings = _folded((*of_cells, *_host_findings(found, judged, fleet.plugins), *cells.unproved_paths(matrix)))
+    wishes = {found.machine(name): wish for name, wish in fabric.targets.items()} if fabric else {}
+    of_hosts = [*_host_findings(found, judged, wishes, fleet.plugins), *cells.unproved_paths(matrix)]
+    unseen = () if found.unread else _unseen_paths(found, matrix, initiators, fabric)
+    findings = _folded((*of_cells, *of_hosts, *unseen))
     return CheckReport(
         results=[finding for finding in findings if finding.cause not in ignored],
         errors=list(dict.fromkeys(found.errors)),

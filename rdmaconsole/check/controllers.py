@@ -1,14 +1,16 @@
 """Paths whose controller is reconnecting, is gone, or lacks a disk."""
 
 import re
+from collections.abc import Iterator
 
 from rdmaconsole.check.causes import finding
 from rdmaconsole.collect.kernel_log import uptime_of
 from rdmaconsole.diagnose import history
 from rdmaconsole.diagnose.case import Case
+from rdmaconsole.model.address import same_address, split_endpoint
 from rdmaconsole.model.finding import Evidence, Finding
-from rdmaconsole.model.initiator import Connection
-from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.initiator import Connection, ConnectOptions
+from rdmaconsole.model.snapshot import LogLine, Snapshot
 from rdmaconsole.model.target import NVMET
 from rdmaconsole.views import some
 
@@ -49,14 +51,27 @@ def reconnecting(case: Case, connection: Connection, left: int | None) -> Findin
     )
 
 
+def _removals(snapshot: Snapshot, options: ConnectOptions) -> Iterator[LogLine]:
+    """A removal names no address, so it counts only where the log also has that controller's beginning."""
+    ours = set[str]()
+    for line in snapshot.kernel_log:
+        controller, _, text = line.text.partition(": ")
+        if text.startswith(f'new ctrl: NQN "{options.nqn}", addr '):
+            address, port = split_endpoint(text.rpartition(", addr ")[2].partition(",")[0])
+            if same_address(address, options.traddr) and port == options.trsvcid:
+                ours.add(controller)
+        elif text.startswith("Removing ctrl") and controller in ours:
+            ours.remove(controller)
+            yield line
+
+
 def missing(case: Case) -> Finding:
     here, options = case.initiator, case.options
     evidence = [
         Evidence(fact=f"{here.name} connects to {options.nqn} at {options.endpoint}", source="the fabric file"),
         here.says("it has no such controller", "/sys/class/nvme"),
     ]
-    removals = [line for line in here.snapshot.kernel_log if f'Removing ctrl: NQN "{options.nqn}"' in line.text]
-    evidence += [here.says(str(line), "kernel log") for line in removals[-1:]]
+    evidence += [here.says(str(line), "kernel log") for line in list(_removals(here.snapshot, options))[-1:]]
     return case.finding(
         "path-missing",
         f"{here.name} is not connected to {options.nqn} at {options.endpoint}, and the kernel is not trying",

@@ -1,7 +1,7 @@
 """Reading each host, in a few round trips however many paths it has."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.drain import Drain
 from rdmaconsole.model.report import Problem, Report
 from rdmaconsole.model.snapshot import Snapshot
+from rdmaconsole.model.target import Target
 
 _COUNTER_PARTS = ("counters", "devices")
 
@@ -33,10 +34,10 @@ class Survey:
         return self.aliases.get(name, name)
 
 
-async def _read(host: Host) -> Report[Snapshot]:
+async def _read(host: Host, wish: Target | None) -> Report[Snapshot]:
     snapshot = await host.snapshot(*facts.PARTS, extra=(*facts.SETTINGS, *check_facts.QUERIES))
     require(snapshot, "net", "devices", "connections")
-    if backing := check_facts.backing_queries(snapshot):
+    if backing := check_facts.backing_queries(snapshot, wish):
         snapshot.facts.update(await host.ask(*backing))
     try:
         require(snapshot, "target")
@@ -56,14 +57,14 @@ async def _sample(host: Host, interval: float) -> Report[tuple[Snapshot, Snapsho
     return Report([(before, await host.snapshot(*_COUNTER_PARTS))])
 
 
-async def survey(fleet: Fleet, names: Collection[str], interval: float | None) -> Survey:
+async def survey(fleet: Fleet, names: Collection[str], interval: float | None, wishes: Mapping[str, Target]) -> Survey:
     found, hosts = Survey(), []
     for name in names:
         if fleet.recording and name not in fleet.recording.header.hosts:
             found.errors.append(Unreachable("it is not in the recording").as_problem(name))
         else:
             hosts.append(fleet.add(name))
-    read = await fleet.each(_read, hosts)
+    read = await fleet.each(lambda host: _read(host, wishes.get(host.name)), hosts)
     found.errors += read.errors
     first_names: dict[object, str] = {}
     for snapshot in read.results:

@@ -14,7 +14,8 @@ from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fabric.planning import FabricPlan
 from rdmaconsole.fleet import Fleet, Host
 from rdmaconsole.model.plan import Step
-from rdmaconsole.model.report import Problem, Report
+from rdmaconsole.model.report import Note, Problem, Report
+from rdmaconsole.views import some
 
 CHECKS_AT_ONCE = 4
 
@@ -95,4 +96,8 @@ async def apply(fleet: Fleet, planned: FabricPlan, *, force: bool = False, prefl
             ready[initiator.plan.host] = initiator
     hosts = [fleet.hosts[name] for name in ready]
     report.extend(await fleet.each(lambda host: _connect(host, ready[host.name], force, preflight), hosts))
+    if report.errors and report.results:
+        changed = some(list(dict.fromkeys(step.host for step in report.results)))
+        message = f"only the steps listed were done, on {changed}. Mend what failed, and apply again for the rest"
+        report.notes.append(Note(host=None, message=message))
     return report

@@ -50,8 +50,8 @@ class Line(Record, frozen=True, kw_only=True):
     serves: tuple[tuple[str, str], ...] = ()
     """The NQN and the address of each path that we wrote it for. Another's line has none."""
     number: int = 0
-    misread: bool = False
-    """nvme-cli does not find the address in it that a person would."""
+    misread: str = ""
+    """Why nvme-cli does not find the address in it that a person would."""
 
     @property
     def place(self) -> str:
@@ -79,6 +79,8 @@ class DiscoveryConf(Record, frozen=True, kw_only=True):
     """All that is not ours, byte for byte."""
     lines: tuple[Line, ...]
     """Those for RDMA, ours or not."""
+    aimless: tuple[int, ...] = ()
+    """The numbers of the lines for RDMA that name no address."""
 
     @property
     def ours(self) -> list[Line]:
@@ -97,6 +99,11 @@ def _parse_words(words: Iterable[str]) -> Line:
     return Line(options=options, others=tuple(others))
 
 
+def _oddity(text: str) -> str:
+    signs = {"\ufeff": "a byte order mark", "\r": "a CR at its end", "\t": "a tab", '"': "quotes", "'": "quotes"}
+    return next((name for sign, name in signs.items() if sign in text), "an upper-case transport or an odd space")
+
+
 def _parse_line(text: str, number: int) -> Line | None:
     clean = text.removeprefix("\ufeff").strip()
     meant = _parse_words(re.split(r"""[\s="']+""", clean))
@@ -105,9 +112,9 @@ def _parse_line(text: str, number: int) -> Line | None:
     read = _parse_words(re.split("[ =\n]", text))
     misread = any(read.options.get(name) != meant.options.get(name) for name in PLACE)
     is_comment = text.startswith("#") or (clean.startswith("#") and misread)
-    if is_comment or meant.options.get("transport") != "rdma" or not meant.options.get("traddr"):
+    if is_comment or meant.options.get("transport") != "rdma":
         return None
-    return replace(meant, number=number, misread=misread)
+    return replace(meant, number=number, misread=_oddity(text) if misread else "")
 
 
 def parse(data: bytes) -> DiscoveryConf:
@@ -140,7 +147,11 @@ def parse(data: bytes) -> DiscoveryConf:
         if clean:
             serves, at, claimed = [], None, None
     kept = b"".join(rest)
-    return DiscoveryConf(rest=kept.removesuffix(b"\n") if broke_at == len(rest) else kept, lines=tuple(lines))
+    return DiscoveryConf(
+        rest=kept.removesuffix(b"\n") if broke_at == len(rest) else kept,
+        lines=tuple(line for line in lines if line.options.get("traddr")),
+        aimless=tuple(line.number for line in lines if not line.options.get("traddr")),
+    )
 
 
 def _marked(line: Line) -> Iterator[str]:

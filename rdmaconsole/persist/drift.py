@@ -150,9 +150,13 @@ def _initiator(snapshot: Snapshot, drained: Collection[str]) -> Iterator[Finding
     config = NvmeConfig(boot_file(snapshot, NVME_CONFIG))
     lines = list(_lines(config, conf.lines))
     for line in (line for line in lines if line.misread):
-        fact = f"nvme-cli will misread line {line.number} of {DISCOVERY_CONF}, to {line.place}"
+        fact = f"nvme-cli will misread line {line.number} of {DISCOVERY_CONF}, to {line.place}: it has {line.misread}"
         cure = "Write it with single spaces and a lower-case transport, and with no CR, tab or byte order mark."
         yield from _broken(snapshot, DISCOVERY_CONF, fact, cure)
+    for number in conf.aimless:
+        fact = f"line {number} of {DISCOVERY_CONF} names no address, so nvme-cli connects nothing by it"
+        yield from _broken(snapshot, DISCOVERY_CONF, fact, "Give it one, as --traddr=ADDRESS, or take it out.")
+    lines.sort(key=lambda line: bool(line.misread))
     leading = {one.controller: [line for line in lines if line.leads_to(*_path(one))] for one in live}
     lost = [f"{one.nqn} at {one.endpoint}" for one in live if not leading[one.controller]]
     paths, places = {_path(one)[:2] for one in live}, {*drained, *(_path(one)[1] for one in live)}

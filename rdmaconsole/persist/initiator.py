@@ -117,7 +117,7 @@ class SavedPaths:
         line = replace(
             old or asked, options=options, serves=tuple(dict.fromkeys((*(old.serves if old else ()), served)))
         )
-        line = replace(line, misread=False)
+        line = replace(line, misread="")
         self._touched |= line != old
         self._ours[line.place, line.source] = line
         tuned = {name: value for name, value in options.items() if name not in PLACE}

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from rdmaconsole.check.redundancy import physical_ports
 from rdmaconsole.model.net import Netdev
-from tests.check.world import DISK, SIZE, World, found, states
+from tests.check.world import DISK, FABRIC, SIZE, World, found, states
 from tests.diagnose.cases import end
-from tests.lab.harness import HOST_NQNS, NQN
+from tests.lab.harness import HOST_NQNS, IWARP, NQN, ROCE
 
 
 async def test_a_standby_path_does_not_count_and_one_over_tcp_does(world):
@@ -166,3 +166,37 @@ async def test_findings_that_read_the_same_are_folded_only_if_they_are_of_one_th
     world.nvmet["ports"]["2"]["ana_groups"] = {group: {"ana_state": "optimized"} for group in "123"}
     seen = [(finding.evidence[0].fact, finding.count) for finding in (await world.check()).results]
     assert seen == [("ANA group 2 is inaccessible", 2), ("ANA group 3 is inaccessible", 1)]
+
+
+@pytest.mark.parametrize(
+    ("namespaces", "identity", "certainties"),
+    [
+        (f"[{DISK}, /var/other]", None, ["confirmed"]),
+        ("[/var/other]", "1/2", ["confirmed"]),
+        ("[/var/other]", None, ["possible"]),
+        ("[/var/other]", "1/1", []),
+    ],
+)
+async def test_a_target_serves_the_files_disks_by_any_name(world, namespaces, identity, certainties):
+    world["target"]["block_paths"] |= {"/var/other": ["file", identity, SIZE]} if identity else {}
+    report = await world.check(FABRIC.replace(f"[{DISK}]", namespaces))
+    assert [(f.cause, f.certainty) for f in report.results] == [("differs-from-file", one) for one in certainties]
+
+
+@pytest.mark.parametrize("text", [None, FABRIC])
+async def test_a_target_without_its_initiators_has_not_passed(world, text):
+    if not text:
+        del world.facts["host1"]
+    assert found(await world.check(text, only=["target"])) == [("not-checked", "warning")]
+
+
+async def test_a_removal_is_evidence_only_for_its_own_path(world):
+    world.controllers.clear()
+    made = [
+        (1, f'nvme nvme{n}: new ctrl: NQN "{NQN}", addr {ip}:4420, hostnqn: x') for n, ip in enumerate((ROCE, IWARP))
+    ]
+    world.log(*made, (2, f'nvme nvme0: Removing ctrl: NQN "{NQN}"'), now=3)
+    quoted = [
+        any("Removing" in e.fact for e in cell.findings[0].evidence) for cell in (await world.check(FABRIC)).matrix
+    ]
+    assert quoted == [True, False]

@@ -206,3 +206,13 @@ def test_options_that_keys_at_the_same_address_cost_are_named():
     assert f"{B} may come back without --reconnect-delay, --ctrl-loss-tmo" in plain
     assert f'ATTR{{subsysnqn}}=="{B}", ATTR{{ctrl_loss_tmo}}="-1"' in plain
     assert found(files, connection(secret=Secret(KEY_A), reconnect_delay=5), connection(B)) == {}
+
+
+def test_a_misread_line_does_not_speak_for_the_good_one_after_it():
+    files, _ = saving({DISCOVERY_CONF: f"{LINE}\r\n".encode()}, options(ctrl_loss_tmo=-1))
+    causes = found(files, connection(ctrl_loss_tmo=-1))
+    assert list(causes) == ["boot-file-broken"] and "a CR" in causes["boot-file-broken"]
+
+
+def test_a_line_whose_address_is_misspelt_is_named():
+    assert "line 2" in found({DISCOVERY_CONF: f"\n-t rdma --tradr={NEAR}\n".encode()})["boot-file-broken"]
