@@ -18,7 +18,7 @@ from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.plan import Operation
 from rdmaconsole.model.snapshot import Snapshot
 from rdmaconsole.model.storage import Storage
-from rdmaconsole.model.target import TargetPort
+from rdmaconsole.model.target import NVMET_RDMA, TargetPort
 
 WITNESS_WAIT = 20.0
 Ends = set[tuple[str | None, str | None]]
@@ -100,7 +100,7 @@ def unexplained_peers(target: Snapshot, port: TargetPort, explained: Ends) -> se
     return {
         split_endpoint(cm_id.dst)[0]
         for cm_id in target.cm_ids
-        if cm_id.owner == "nvmet_rdma" and cm_id.state != "LISTEN" and cm_id.src and cm_id.dst
+        if cm_id.owner == NVMET_RDMA and cm_id.state != "LISTEN" and cm_id.src and cm_id.dst
         if port.serves(*split_endpoint(cm_id.src)) and (cm_id.dst, cm_id.src) not in explained
     }
 
