@@ -34,7 +34,7 @@ def is_port_error(counter: Counter) -> bool:
     return counter.group == "counters" and counter.name in PORT_ERRORS
 
 
-def _errors_of(snapshot: Snapshot, plugins: Registry) -> Iterator[Counter]:
+def errors_of(snapshot: Snapshot, plugins: Registry) -> Iterator[Counter]:
     patterns: dict[str, list[str]] = defaultdict(list)
     for plugin in plugins.working:
         for device in plugin_hooks.matched(plugin, snapshot):
@@ -72,7 +72,7 @@ def findings(before: Snapshot, after: Snapshot, plugins: Registry) -> Iterator[F
     old = {_key(counter): counter.value for counter in before.counters}
     risen: dict[str, dict[str, Evidence]] = defaultdict(dict)
     stopped: dict[str, dict[str, Evidence]] = defaultdict(dict)
-    for counter in _errors_of(after, plugins):
+    for counter in errors_of(after, plugins):
         was, now = old.get(_key(counter), counter.value), counter.value
         if now > was:
             risen[_place(counter)][counter.name] = _says(counter, f"rose by {now - was:,} to {now:,}")
