@@ -10,7 +10,7 @@ from rdmaconsole.screens.fabric_actions import apply_change
 from rdmaconsole.screens.text import clock
 
 from rdmaconsole import Fleet
-from rdmaconsole.cli.commands.console import DEMO, _session_words
+from rdmaconsole.cli.commands.console import DEMO
 from rdmaconsole.cli.options import Options
 from tests.lab.harness import IWARP, NQN, ROCE
 from tests.support import command
@@ -236,7 +236,7 @@ def test_logged_commands_reach_the_hosts_as_the_session_does():
     options = Options(**dict.fromkeys(Options.__annotations__) | given)
     fleet = Fleet()
     (here,) = fleet.hosts
-    assert Board(fleet, None, session=_session_words(options)).command("hosts", [here]) == (
+    assert Board(fleet, None, session=options.words()).command("hosts", [here]) == (
         f"rdmaconsole hosts -H {here} --inventory f.yaml --ssh-command 'ssh -4' --python /opt/py --sudo"
     )
 
