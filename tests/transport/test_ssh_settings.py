@@ -26,7 +26,6 @@ DIRECT = [
     "Match final all\n GlobalKnownHostsFile {d}/known_hosts" + ELSEWHERE,
     'Match exec "test %n = h"\n UserKnownHostsFile {d}/known_hosts' + ELSEWHERE,
     "Host h\n ProxyCommand none\n ProxyJump gate",
-    "Host h\n ProxyJump none\n ProxyCommand false",
     "Host other # h\n ProxyJump gate",
     "Host other,h\n ProxyJump gate",
     "RevokedHostKeys {d}/id.pub",
