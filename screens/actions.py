@@ -123,6 +123,13 @@ def diagnose(app: "ConsoleApp") -> None:
     if inquiry := inquiry_about(board, subject):
         app.open(inquiry)
         return
+    if (state := board.hosts.get(getattr(subject, "host", None) or "")) and state.error:
+        board.read_again([state.host])
+        retry = "" if board.fleet.recording else " Trying it again now."
+        app.notify(
+            f"Nothing can be diagnosed on {state.host} until it answers: {state.error}.{retry}", severity="warning"
+        )
+        return
     more = [host_field(board, "like", "Compare with", "A host for which it works.", required=False, default="none")]
     more.append(switch("discover", "Ask the target", "Read its discovery log, once the path is proved."))
     start = start_from(board, subject)

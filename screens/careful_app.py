@@ -52,4 +52,6 @@ class CarefulApp(App[None]):
         timeout: float | None = None,
         markup: bool = False,
     ) -> None:
+        for same in [shown for shown in self._notifications if (shown.message, shown.title) == (safe(message), title)]:
+            self._unnotify(same)
         super().notify(safe(message), title=title, severity=severity, timeout=timeout, markup=False)

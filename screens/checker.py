@@ -48,6 +48,8 @@ class Checker:
         """Of the latest check, whole or not."""
         self.time = 0.0
         self.running = False
+        self.first_is_due = False
+        """The first unasked check is still to end."""
         self._reported_on = 0
         self._turn = asyncio.Lock()
 
@@ -71,9 +73,9 @@ class Checker:
             )
         board.watch_all()
         self.cells = report.matrix
-        board.keep(PART, ())
         board.keep(lot, report.results)
         if lot == WHOLE:
+            board.keep(PART, ())
             self.report, self._reported_on, self.time = report, changes, board.findings_time
         return report
 
@@ -114,6 +116,7 @@ class Checker:
 
     async def keep_up(self) -> None:
         board, began = self._board, time.monotonic()
+        self.first_is_due = True
         while time.monotonic() < began + PATIENCE_SECONDS and any(s.level is Level.UNKNOWN for s in board.states()):
             await asyncio.sleep(LOOK_SECONDS / 10)
         seen, due = None, 0.0
@@ -124,6 +127,7 @@ class Checker:
                     await self._check_unasked()
                 except RdmaconsoleError as error:
                     board.warnings.append(f"Not checked: {error}")
+                self.first_is_due = False
                 due = time.monotonic() + LONGEST_REST
                 await asyncio.sleep(max(SHORTEST_REST, REST_FACTOR * (time.monotonic() - began)))
             await asyncio.sleep(LOOK_SECONDS)

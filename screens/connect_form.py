@@ -76,6 +76,13 @@ def _check(values: Values) -> dict[str, str]:
 
 
 def _fields(board: Board, one_host: bool) -> list[Field]:
+    def initiators(values: Values) -> list[Choice]:
+        """Those that the subsystem allows come first, and its target last."""
+        exports = [e for state in board.states() for e in state.exports if values.get("nqn") in (None, e.nqn)]
+        targets, allowed = {e.host for e in exports}, {entry.nqn for e in exports for entry in e.allowed_hosts}
+        admitted = {s.host for s in board.states() if s.snapshot and s.snapshot.system.hostnqn in allowed}
+        return sorted(fields.host_choices(board), key=lambda choice: (choice[0] in targets, choice[0] not in admitted))
+
     def addresses(values: Values) -> list[Choice]:
         offered = sorted(fields.listeners(board), key=lambda listener: listener[3] == values.get("nqn"))
         notes = {address: f"{host} exports {nqn}" for host, address, _, nqn in offered}
@@ -94,7 +101,7 @@ def _fields(board: Board, one_host: bool) -> list[Field]:
     who = "The host that connects." if one_host else "The host that connects, or several: a,b or node[01-04]."
     parse_hosts = fields.known_hosts(board, only_one=one_host)
     return [
-        Field("hosts", "Initiator", who, parse_hosts, lambda _values: fields.host_choices(board), required=True),
+        Field("hosts", "Initiator", who, parse_hosts, initiators, required=True),
         Field("traddr", "Address", "The target's IP address.", validate.address, addresses, required=True),
         Field("nqn", "Subsystem NQN", "What to connect to.", validate.nqn, subsystems, required=True),
         fields.service_field(lambda values: [(port, f"on {host}") for host, _, port, _ in here(values)]),

@@ -26,6 +26,7 @@ from .text import COMMAND, MUTED, SEVERITIES, Level, age, clock, line, lines, ma
 from .traffic import Rate, Traffic
 
 _PASTE = re.compile(r"\s*(\S*?)(?:# +|(?<=^  )(?=rdmaconsole ))(.*)")
+_ALTERNATIVE = re.compile(r"\b(or|if|else|instead|otherwise)\b", re.IGNORECASE)
 _INNER = ("uptime", "serial", "parent", "group", "request id", "finding", "probe", "failed")
 Pair = tuple[str, str]
 
@@ -72,6 +73,21 @@ def _host_pairs(state: HostState) -> Iterator[Pair]:
         yield from (("unavailable", f"{what}: {why}") for what, why in unavailable.items())
 
 
+def _fix_pairs(fix: str) -> list[Pair]:
+    """Each host's commands together, and then one by one. Those of two alternatives are never pasted as one."""
+    lots: dict[tuple[int, str], list[str]] = {}
+    way = 0
+    for text in fix.splitlines():
+        if match := _PASTE.fullmatch(text):
+            lots.setdefault((way, f" on {match[1]}" if match[1] else ""), []).append(match[2])
+        elif _ALTERNATIVE.search(text):
+            way += 1
+    wholes = [
+        (f"fix{where}" + f", all {len(lot)} lines" * (len(lot) > 1), "\n".join(lot)) for (_, where), lot in lots.items()
+    ]
+    return wholes + [(f"one line{where}", text) for (_, where), lot in lots.items() if len(lot) > 1 for text in lot]
+
+
 def pairs_of(record: Any) -> list[Pair]:
     if isinstance(record, HostState):
         return [(name.replace("_", " "), text) for name, text in _host_pairs(record)]
@@ -79,11 +95,10 @@ def pairs_of(record: Any) -> list[Pair]:
         fixes = (pair for finding in record.cell.findings for pair in pairs_of(finding))
         return [*fixes, ("address", record.cell.address), ("nqn", record.cell.nqn)]
     if isinstance(record, Deed):
-        return [("command", record.command), *(("step", step.command) for step in record.steps)]
+        told = ("command", record.command) if record.command else ("outcome", record.outcome)
+        return [told, *(("step", step.command) for step in record.steps)]
     if isinstance(record, Finding):
-        commands = [match for text in record.fix.splitlines() if (match := _PASTE.fullmatch(text))]
-        whole = describe_finding(record).plain
-        return [*((f"fix on {m[1]}" if m[1] else "fix", m[2]) for m in commands), ("the whole finding", whole)]
+        return [*_fix_pairs(record.fix), ("the whole finding", describe_finding(record).plain)]
     pairs = [(name.replace("_", " "), text) for name, text in _pairs("", record)]
     if isinstance(record, Attempt):
         wanted = ("message", "src", "dst", "nqn", "log")
@@ -101,12 +116,13 @@ def describe_finding(finding: Finding) -> Content:
     repeats = f", {finding.count:,} times" if finding.count > 1 else ""
     head = marked(SEVERITIES[finding.severity], finding.summary).stylize("bold")
     parts = [line(head, (f"  ({finding.certainty}{repeats}; {finding.cause})", MUTED))]
+    for text in finding.fix.splitlines():
+        parts.append(plain(f"    {text.strip()}", COMMAND) if _PASTE.fullmatch(text) else plain(f"  {text}"))
+    parts += [plain("  Evidence:", MUTED)] * bool(finding.evidence)
     width = max((len(evidence.host or "") for evidence in finding.evidence), default=0)
     for evidence in finding.evidence:
         host = (evidence.host or "").ljust(width + 2 if width else 0)
         parts.append(line("    ", (host, "bold"), evidence.fact, (f"  [{evidence.source}]", MUTED)))
-    for text in finding.fix.splitlines():
-        parts.append(plain(f"    {text.strip()}", COMMAND) if _PASTE.fullmatch(text) else plain(f"  {text}"))
     return lines(parts)
 
 

@@ -1,5 +1,6 @@
 """A diagnosis: stages that light up one by one, and then the finding."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from textual.app import ComposeResult
@@ -12,12 +13,14 @@ from rdmaconsole.errors import RdmaconsoleError
 from rdmaconsole.fleet import Fleet
 from rdmaconsole.model.attempt import Attempt
 from rdmaconsole.model.diagnosis import Diagnosis, Stage
+from rdmaconsole.model.finding import Finding
 from rdmaconsole.operations.diagnosing import diagnose
 
+from .bygones import NOT_FOUND, Bygone
 from .connect_form import flag_words, target_of
 from .describe import describe_finding
 from .detail_page import ReadingPage
-from .hindsight import fleet_after
+from .hindsight import causes_then, fleet_after
 from .inquiries import Inquiry, with_controller
 from .ladder import attempt_level
 from .lately import Lately
@@ -28,19 +31,28 @@ _LEVELS = {"passed": Level.OK, "failed": Level.ERROR, "not-checked": Level.UNKNO
 _NAME_WIDTH = max(map(len, STAGES))
 
 
-def _verdict(diagnosis: Diagnosis, when: str) -> list[Content]:
-    findings = [line(describe_finding(finding), "\n") for finding in diagnosis.findings]
-    if any(finding.severity == "error" for finding in diagnosis.findings):
-        return findings
-    if unchecked := sum(stage.status != "passed" for stage in diagnosis.stages):
-        words = f"No fault found {when}, but {count(unchecked, 'stage')} could not be checked."
-        return [marked(Level.WARNING, words + "\n"), *findings]
-    return [marked(Level.OK, f"No fault found {when}.\n"), *findings]
+def _faults(diagnosis: Diagnosis) -> list[Finding]:
+    return [finding for finding in diagnosis.findings if finding.severity == "error"]
+
+
+def _unchecked(diagnosis: Diagnosis) -> int:
+    return sum(stage.status != "passed" for stage in diagnosis.stages)
+
+
+def _in_full(findings: Iterable[Finding]) -> list[Content]:
+    return [line(describe_finding(finding), "\n") for finding in findings]
+
+
+def _all_clear(diagnosis: Diagnosis, words: str) -> Content:
+    if unchecked := _unchecked(diagnosis):
+        return marked(Level.WARNING, f"{words}, but {count(unchecked, 'stage')} could not be checked.")
+    return marked(Level.OK, f"{words}.")
 
 
 class DiagnosisPage(ReadingPage):
     AUTO_FOCUS = "#about"
     BINDINGS = [Binding("r", "again", "Again", tooltip="In a diagnosis, run it again after a fix")]
+    dates_its_facts = True
 
     def __init__(self, inquiry: Inquiry) -> None:
         super().__init__()
@@ -54,7 +66,18 @@ class DiagnosisPage(ReadingPage):
 
     @property
     def subject(self) -> Any:
-        return self.diagnosis.findings[0] if self.diagnosis and self.diagnosis.findings else None
+        return next(iter((*self._causes_then, *self.diagnosis.findings)), None) if self.diagnosis else None
+
+    @property
+    def _past_failure(self) -> Attempt | None:
+        """The attempt, if it failed and the diagnosis finds no fault."""
+        origin = self.inquiry.origin
+        attempt = self.board.history.latest(origin) if isinstance(origin, Attempt) else None
+        return attempt if attempt and attempt.failed and self.diagnosis and not _faults(self.diagnosis) else None
+
+    @property
+    def _causes_then(self) -> list[Finding]:
+        return causes_then(attempt, self.board.fleet.plugins) if (attempt := self._past_failure) else []
 
     def revision(self) -> object:
         origin = self.inquiry.origin
@@ -130,10 +153,14 @@ class DiagnosisPage(ReadingPage):
         self.running = False
         if self.diagnosis:
             board.keep((inquiry.host, options.endpoint, options.nqn), self.diagnosis.findings, facts_time)
-            faults = [finding.summary for finding in self.diagnosis.findings if finding.severity == "error"]
-            board.end(
-                deed, Level.ERROR if faults else Level.OK, next(iter(faults), "no fault found in what could be checked")
-            )
+            for cause in self._causes_then:
+                board.bygones.add(Bygone(cause, inquiry.happened or 0, facts_time or board.findings_time, NOT_FOUND))
+            if faults := _faults(self.diagnosis):
+                board.end(deed, Level.ERROR, faults[0].summary)
+            else:
+                board.end(
+                    deed, Level.OK, "no fault found" + " in what could be checked" * bool(_unchecked(self.diagnosis))
+                )
         else:
             board.end(deed, Level.ERROR, "; ".join(self._problems))
 
@@ -148,8 +175,26 @@ class DiagnosisPage(ReadingPage):
         elif origin:
             words = f"{origin.event} at {clock(origin.time)}: {origin.message}"
             shown.append(marked(Level.ERROR if origin.failed else Level.PLAIN, words))
+        options = self.inquiry.options
+        if any(state.has_drained(options.traddr, options.trsvcid, options.nqn) for state in self.board.states()):
+            shown.append(marked(Level.WARNING, f"{options.endpoint} is drained. R resumes it."))
         shown += [plain(f"  Note: {note}", MUTED) for note in self._notes]
-        return [*shown, Content()] if shown else []
+        return [*shown, Content()] if shown and not self._past_failure else shown
+
+    def _verdict(self, diagnosis: Diagnosis) -> list[Content]:
+        if _faults(diagnosis):
+            return _in_full(diagnosis.findings)
+        if not (attempt := self._past_failure):
+            when = "in these facts" if self.board.fleet.recording else "now"
+            return [_all_clear(diagnosis, f"No fault found {when}"), Content(), *_in_full(diagnosis.findings)]
+        shown = [_all_clear(diagnosis, "The hosts no longer show this fault")]
+        if causes := self._causes_then:
+            shown += [plain("The cause then, by the kernel's lines:"), *_in_full(causes)]
+        elif attempt.log:
+            shown += [plain("The kernel's lines then:"), *(plain(f"    {text}") for text in attempt.log), Content()]
+        for finding in diagnosis.findings:  # A note's "Nothing to do" would read as the answer.
+            shown += [plain(f"Note: {finding.summary}\n", MUTED)] if finding.severity == "info" else _in_full([finding])
+        return shown
 
     def _stage_lines(self) -> list[Content]:
         shown = []
@@ -166,9 +211,8 @@ class DiagnosisPage(ReadingPage):
         strip = (line((_LEVELS[s.status].mark, _LEVELS[s.status].style)) for s in self.stages.values())
         self.query_one("#heading", Text).show(line((title, "bold"), "  ", *strip, (f"  {inquiry.options.nqn}", MUTED)))
         self.query_one(Lately).show(self.board.history, inquiry.host)
-        when = "in these facts" if self.board.fleet.recording else "now"
         parts = [*self._preamble(), *(marked(Level.ERROR, f"{problem}\n") for problem in self._problems)]
-        parts += [*(_verdict(diagnosis, when) if diagnosis else ()), *self._stage_lines(), Content()]
+        parts += [*(self._verdict(diagnosis) if diagnosis else ()), *self._stage_lines(), Content()]
         ends = filter(None, (diagnosis.path, diagnosis.target_path)) if diagnosis else ()
         parts += [line((f"{path.host}  ", "bold"), str(path)) for path in ends]
         self.query_one("#description", Prose).show(lines([*parts, plain(self._command, COMMAND)]))

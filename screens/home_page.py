@@ -66,9 +66,23 @@ class HomePage(FilteredPage):
         yield Text(id="activity")
         yield self.filter_box()
 
-    def on_key(self) -> None:
-        """Until the first key, the cursor goes to the worst thing as hosts come in. After it, it stays put."""
+    def _hold_cursor(self) -> None:
         self._steered = self.table.holds = True
+
+    def on_key(self) -> None:
+        self._hold_cursor()
+
+    @property
+    def _loading(self) -> bool:
+        board = self.board
+        unread = board.fleet.recording and not board.feed.read_through
+        return bool(unread or board.checker.first_is_due or waiting_words(board))
+
+    def _lead_cursor(self) -> None:
+        """To the worst thing. It stays there once the first load is over, if that is a problem or an attempt."""
+        self.set_focus(worst := self._worst_table())
+        if worst and worst.id in ("troubles", "attempts") and not self._loading:
+            self._hold_cursor()
 
     def look_afresh(self) -> None:
         """Put the cursor on the worst thing again."""
@@ -86,7 +100,7 @@ class HomePage(FilteredPage):
 
     def revision(self) -> object:
         history = self.board.history
-        return super().revision(), history, history.changes, history.bars()
+        return super().revision(), history, history.changes, history.bars(), self._steered or self._loading
 
     @property
     def _has_traffic(self) -> bool:
@@ -150,5 +164,5 @@ class HomePage(FilteredPage):
             self._fill("events", list(islice(reversed(history.events), EVENTS_SHOWN))[::-1])
         self.query_one("#activity", Text).show(activity(history))
         if not self._steered:
-            self.set_focus(self._worst_table())
+            self._lead_cursor()
         self.preview()

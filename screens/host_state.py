@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from rdmaconsole import inventory
 from rdmaconsole.collect import drains
+from rdmaconsole.model.address import is_wildcard
 from rdmaconsole.model.drain import Drain
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.rdma import Counter, Device, Port
 from rdmaconsole.model.snapshot import Snapshot
-from rdmaconsole.model.target import Export
+from rdmaconsole.model.target import Export, TargetPort
 from rdmaconsole.plugin_registry import Registry
 
 from .text import Level, age, count
@@ -68,6 +69,10 @@ class HostState:
     troubles: list[Trouble] = field(default_factory=list)
     revived: list[Connection] = field(default_factory=list)
     """Those that are live now and were not at the reading before."""
+    deleted: set[str] = field(default_factory=set)
+    """The subsystems that it had at the reading before, and has no more."""
+    waiting: list[Connection] = field(default_factory=list)
+    """Those that reconnect to a drained port."""
     rates: dict[CounterKey, deque[float]] = field(default_factory=dict)
     drains: tuple[Drain, ...] = ()
     """The ports in its note: drained, or resumed with paths still to reconnect."""
@@ -77,6 +82,8 @@ class HostState:
     def update(self, snapshot: Snapshot, slow_parts: list[str], plugins: Registry) -> bool:
         """Gives whether there is any news."""
         before = None if self.error else self.snapshot
+        is_later = not self.snapshot or snapshot.time >= self.snapshot.time  # A recording can be stepped back.
+        self.deleted = set()
         if "counters" in slow_parts:
             self._add_rates(snapshot, plugins)
         was_live = {(c.endpoint, c.nqn) for c in self.part("connections") if c.state == "live"}
@@ -87,13 +94,43 @@ class HostState:
         self.snapshot, self.seen, self.error, self.retry_at = snapshot, time.time(), None, None
         if before and not slow_parts and replace(before, time=snapshot.time) == snapshot:
             return False
-        self.exports = inventory.exports_of(snapshot)
+        exported, self.exports = self.exports, inventory.exports_of(snapshot)
+        self.deleted = {e.nqn for e in exported} - {e.nqn for e in self.exports} if is_later else set()
+        self._list_troubles(snapshot)
+        return True
+
+    def has_address(self, address: str) -> bool:
+        return bool(self.snapshot and self.snapshot.holder_of(address))
+
+    def has_drained(self, address: str, service: str, nqn: str) -> bool:
+        """After a reboot the port may be back, with the note still there."""
+
+        def offers(port: TargetPort) -> bool:
+            is_here = not is_wildcard(port.traddr) or self.has_address(address)
+            return nqn in port.subsystems and port.serves(address, service) and is_here
+
+        live = self.snapshot.target.ports.values() if self.snapshot else ()
+        return any(offers(drain.port) for drain in self.drains if not drain.resumed) and not any(map(offers, live))
+
+    def excuse(self, targets: Sequence["HostState"]) -> None:
+        """Tell the connections that wait for a drained port of these targets from those that fail."""
+        if self.snapshot and not self.error:
+            down = (c for c in self.snapshot.connections if c.state == "connecting" and c.transport == "rdma")
+            self.waiting = [
+                c for c in down if any(t.has_drained(c.traddr or "", c.trsvcid or "", c.nqn) for t in targets)
+            ]
+            self._list_troubles(self.snapshot)
+
+    def _connection_trouble(self, c: Connection) -> Trouble:
+        if c in self.waiting:
+            words = f"{c.controller} waits: {c.endpoint} is drained; R resumes it ({c.nqn})"
+            return Trouble(Level.WARNING, self.host, words, c)
+        return Trouble(connection_level(c.state), self.host, f"{c.controller} is {c.state}: {c.endpoint} {c.nqn}", c)
+
+    def _list_troubles(self, snapshot: Snapshot) -> None:
+        self.waiting = [connection for connection in self.waiting if connection in snapshot.connections]
         self.troubles = [
-            *(
-                Trouble(connection_level(c.state), self.host, f"{c.controller} is {c.state}: {c.endpoint} {c.nqn}", c)
-                for c in snapshot.connections
-                if connection_level(c.state).is_fault
-            ),
+            *(self._connection_trouble(c) for c in snapshot.connections if connection_level(c.state).is_fault),
             *(
                 Trouble(
                     port_level(p), self.host, f"{p.device} port {p.port} ({p.netdev or 'no netdev'}) is {p.state}", p
@@ -105,7 +142,6 @@ class HostState:
         if why := snapshot.system.unavailable.get("rdma"):
             self.troubles.append(Trouble(Level.WARNING, self.host, why, self))
         self.weigh(self.found)
-        return True
 
     def weigh(self, found: Sequence[Level]) -> None:
         self.found = found
@@ -131,7 +167,7 @@ class HostState:
         before, self.traffic, errors = self.traffic, {}, error_counters(snapshot, plugins) if rates else set()
         for port in snapshot.ports:
             traffic = self.traffic[port.device, port.port] = before.get((port.device, port.port)) or Traffic(port)
-            traffic.of = port
+            traffic.of, traffic.read_once = port, not self.rates and (not old or seconds <= 0)
             traffic.add(rates, errors)
 
     @property

@@ -16,6 +16,7 @@ import msgspec
 
 from rdmaconsole.collect.trace import STREAM
 from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.model.finding import by_severity
 from rdmaconsole.record import take_facts
 from rdmaconsole.transport.recording import Entry, Header, Recorder, Sink
 
@@ -90,18 +91,28 @@ def summary(board: "Board", recording: Path, *, cut: bool) -> str:
         return f"{state.level.mark} {name}: " + ", ".join(filter(None, (state.health, *state.role, kernel)))
 
     worst_first = sorted(board.hosts, key=lambda name: board.hosts[name].level)
-    seen = [f"{t.level.mark} {t.host}: {t.what}" for name in worst_first for t in board.hosts[name].troubles]
+    problems = [f"{t.level.mark} " + ": ".join(filter(None, (t.host, t.what))) for t in board.troubles()]
+    findings = sorted((finding for finding in board.open_findings() if finding.severity != "info"), key=by_severity)
+    bygones = [
+        f"Seen at {clock(b.seen)}; {b.how} at {clock(b.closed)}\n{describe(board, b.finding).plain}"
+        for b in board.bygones.worst_first()
+    ]
     parts = [
         f"# NVMe over RDMA incident, {time.strftime('%Y-%m-%d %H:%M:%S %Z')}\n",
         "Open the recording" + ", whose oldest events were no longer held," * cut + " with:\n",
         f"    rdmaconsole --replay {safe(shlex.quote(str(recording) if board.fleet.recording else recording.name))}\n",
-        *_block("Findings", [describe(board, finding).plain for finding in board.open_findings()]),
-        *_block("Problems", seen),
+        *_block("Problems", problems),
+        *_block("Open findings", [describe(board, finding).plain for finding in findings]),
+        *_block("Earlier findings", bygones),
         *_block("Failed attempts", [describe(board, a).plain for a in reversed(board.history.failures.values())]),
         *_block("Hosts", list(map(host_line, worst_first))),
         *_block(
             "What was done",
-            [f"{clock(d.time)} {d.command}\n  {d.outcome}" for d in board.deeds if d.level is not Level.UNKNOWN],
+            [
+                f"{clock(d.time)} {d.command or d.what}\n  {d.outcome}"
+                for d in board.deeds
+                if d.level is not Level.UNKNOWN
+            ],
         ),
     ]
     return "\n".join(parts)

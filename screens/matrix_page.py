@@ -150,7 +150,8 @@ class MatrixPage(TablePage):
         parts: list[Any] = [("Matrix", "bold"), self.narrowing()]
         if report := checker.report:
             faults = sum(cell.state != "passed" for cell in report.matrix)
-            parts.append(f"  {len(report.matrix) - faults:,} of {count(len(report.matrix), 'path')} passed")
+            passed = f"{len(report.matrix) - faults:,} of {count(len(report.matrix), 'path')} passed"
+            parts.append(f"  {passed if report.matrix else 'no paths'}")
             parts.append((f"  ◀{left} {right}▶" if left or right else "", "bold"))
         if checker.running:
             parts.append(("  checking…", "bold"))

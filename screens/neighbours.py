@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from rdmaconsole.change.multipath import MultipathDisk
-from rdmaconsole.explain import explain_text
 from rdmaconsole.model.address import same_address, split_endpoint
 from rdmaconsole.model.attempt import Attempt
 from rdmaconsole.model.event import Event
@@ -14,9 +12,9 @@ from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.rdma import Device, Port
 from rdmaconsole.model.target import Export
-from rdmaconsole.plugin_registry import Registry
 
 from .board import Board
+from .hindsight import causes_then
 from .host_state import HostState
 from .inquiries import inquiry_about
 from .paths import paths_of
@@ -100,13 +98,6 @@ def _of_export(board: Board, state: HostState, export: Export) -> Iterator[Any]:
     yield from _history(Scope(f"at {', '.join(endpoints) or 'no port'}", None, _at(*endpoints)))
 
 
-@lru_cache(32)
-def _explained(log: tuple[str, ...], plugins: Registry) -> list[Finding]:
-    """What the kernels said at the time, which still holds when the hosts have been mended since."""
-    text = "\n".join(line.partition(": ")[2] for line in log)
-    return [finding for finding in explain_text(text, plugins) if finding.severity == "error"]
-
-
 def _of_attempt(board: Board, state: HostState, attempt: Attempt) -> Iterator[Any]:
     def is_its(event: Event) -> bool:
         if attempt.group and (event.host, event.group, event.serial) == (attempt.host, attempt.group, None):
@@ -114,8 +105,7 @@ def _of_attempt(board: Board, state: HostState, attempt: Attempt) -> Iterator[An
         same_ends = {event.src, event.dst} == {attempt.src, attempt.dst}
         return same_ends and attempt.time <= event.time
 
-    if attempt.failed and attempt.log:
-        yield from _explained(attempt.log, board.fleet.plugins)
+    yield from causes_then(attempt, board.fleet.plugins)
     yield Among("events", Scope(f"of the attempt at {clock(attempt.time)}", None, is_its))
     yield from (c for c in state.part("connections") if (c.nqn, c.endpoint) == (attempt.nqn, attempt.dst))
     yield from (port for port in state.ports if port.device == attempt.device)

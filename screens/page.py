@@ -9,6 +9,7 @@ from textual.content import Content
 from textual.screen import Screen
 
 from rdmaconsole.change.multipath import MultipathDisk
+from rdmaconsole.model.finding import Finding
 from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.target import Export
 
@@ -25,12 +26,13 @@ if TYPE_CHECKING:
 ALL_TABS_WIDTH = 100
 
 
-def status_line(board: Board) -> Content:
+def status_line(board: Board, *, with_facts_time: bool = True) -> Content:
     parts: list[Content] = [plain(" rdmaconsole ", "bold")]
     if recording := board.fleet.recording:
         moment = ""
         if recording.until:
-            moment = f" at {clock(recording.until, precise=True)}, facts of {clock(board.facts_time)}"
+            moment = f" at {clock(recording.until, precise=True)}"
+            moment += f", facts of {clock(board.facts_time)}" * with_facts_time
         parts.append(plain(f" {'DEMO ' * board.demo}RECORDING{moment} ", "bold reverse $text-warning"))
     elif board.fleet.read_only:
         parts.append(plain(" READ-ONLY ", "bold reverse"))
@@ -54,6 +56,8 @@ class Page(Screen[None]):
     BINDINGS = [Binding("escape", "back", "Back", tooltip="Clear the filter, or go back")]
     AUTO_FOCUS = "Table"
     tab = ""
+    dates_its_facts = False
+    """It may go by other facts than those on show, and says their time itself."""
     _drawn: object = None
     _bar: object = None
 
@@ -98,7 +102,8 @@ class Page(Screen[None]):
         """The most useful first."""
         subject, recording = unwrap(self.subject), self.board.fleet.recording
         changeable = not self.board.fleet.why_no_changes
-        removable = ["x"] * (isinstance(subject, (Connection, Export, MultipathDisk)) and changeable)
+        of_a_host = isinstance(subject, (Connection, Export, MultipathDisk))
+        removable = ["x"] * (isinstance(subject, Finding) or (of_a_host and changeable))
         acting = ["left_square_bracket", "right_square_bracket"] if recording else ["c", "n"] * changeable
         back = ["escape"] * (self.tab != "home")
         return [
@@ -132,11 +137,12 @@ class Page(Screen[None]):
         if (revision := self.revision()) != self._drawn:
             self._drawn = revision
             self.draw()
-            self.query_one("#status", Text).show(status_line(self.board))
+            self.query_one("#status", Text).show(status_line(self.board, with_facts_time=not self.dates_its_facts))
         self.draw_keys()
 
     def draw_keys(self) -> None:
-        bar = self.useful_keys(), self.key_words(), self.is_active, self.focused, self.size.width
+        words = self.key_words() | ({"x": "Dismiss"} if isinstance(unwrap(self.subject), Finding) else {})
+        bar = self.useful_keys(), words, self.is_active, self.focused, self.size.width
         if bar != self._bar:
             self._bar = bar
             self.query_one("#tabs", Text).show(tab_line(self.tab, self.size.width))

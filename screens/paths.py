@@ -1,5 +1,6 @@
 """The map: each connection as a line from its initiator to the subsystem that it reaches."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from rdmaconsole.model.initiator import Connection
 from rdmaconsole.model.target import Export
 
 from .host_state import HostState, connection_level
-from .text import Level
+from .text import Level, age
 
 
 @dataclass(slots=True)
@@ -20,6 +21,8 @@ class Path:
 
     connection: Connection | None
     export: Export | None
+    of: HostState | None = None
+    """The connection's host."""
     joint: str = "──"
     first: bool = True
     """It is the first line of its subsystem, and so the one that names it."""
@@ -38,12 +41,18 @@ class Path:
 
     @property
     def level(self) -> Level:
+        if self.of and self.connection in self.of.waiting:
+            return Level.WARNING
         return connection_level(self.connection.state) if self.connection else Level.PLAIN
 
     @property
     def wire(self) -> str:
         if not self.connection:
             return "no path here"
+        if self.of and self.of.error:
+            return f"╌ {self.connection.state} {age(time.time() - self.of.seen)} ago ╌?"
+        if self.of and self.connection in self.of.waiting:
+            return " drained ".center(14, "╌") + "!"
         stroke, end = ("━", "▶") if self.level is Level.OK else ("╌", "✗")
         return f" {self.connection.state} ".center(14, stroke) + end
 
@@ -69,9 +78,9 @@ def paths_of(states: Iterable[HostState]) -> list[Path]:
             for address in _addresses(export, state):
                 offers[export.nqn, address].append(export)
     paths = []
-    for connection in (connection for state in states for connection in state.part("connections")):
+    for own, connection in ((state, connection) for state in states for connection in state.part("connections")):
         ends = offers.get((connection.nqn, _canonical(connection.traddr)), ())
-        paths.append(Path(connection, ends[0] if len(ends) == 1 else None))
+        paths.append(Path(connection, ends[0] if len(ends) == 1 else None, own))
     used = {path.destination for path in paths}
     return paths + [Path(None, e) for state in states for e in state.exports if (e.nqn, e.host) not in used]
 
@@ -84,5 +93,5 @@ def braced(paths: Sequence[Path]) -> list[Path]:
     drawn = []
     for group in groups.values():
         joints = ["─┬─", *["─┤"] * (len(group) - 2), "─┘"] if len(group) > 1 else ["───"]
-        drawn += [Path(path.connection, path.export, joints[n], n == 0) for n, path in enumerate(group)]
+        drawn += [Path(path.connection, path.export, path.of, joints[n], n == 0) for n, path in enumerate(group)]
     return drawn

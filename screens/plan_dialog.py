@@ -73,6 +73,7 @@ class PlanDialog(Dialog[bool]):
     def body(self) -> ComposeResult:
         with VerticalScroll(id="plan"):
             yield Prose(id="steps")
+            yield Prose(id="failure")
         yield Prose(id="verdict")
 
     def on_mount(self) -> None:
@@ -157,6 +158,10 @@ class PlanDialog(Dialog[bool]):
         told = {*planned, *(self.prepared.notes if self.prepared else ())}
         notes = {f"{n.host}: {n.message}" if n.host else n.message: n.message for n in report.notes}
         parts += [marked(Level.WARNING, words) for words, message in notes.items() if not told & {words, message}]
+        return parts
+
+    def _failure(self, report: Report[Any]) -> list[Content]:
+        parts = []
         for error in report.errors:
             if not error.findings or error.findings[0].summary not in error.message:
                 parts.append(marked(Level.ERROR, f"{error.host}: {error.message}" if error.host else error.message))
@@ -200,7 +205,12 @@ class PlanDialog(Dialog[bool]):
         outcome = self._outcome(self.report) if self.report else []
         self.query_one("#steps", Text).show(lines([*parts, *outcome]))
         self.query_one("#verdict", Text).show(self._verdict())
-        if outcome:
+        failure = self.query_one("#failure", Text)
+        failure.show(lines(self._failure(self.report) if self.report else ()))
+        failure.display = bool(failure.shown)
+        if failure.display:
+            self.call_after_refresh(failure.scroll_visible, animate=False, top=True)
+        elif outcome:
             self.query_one("#plan").scroll_end(animate=False)
         self.refresh_bindings()
 

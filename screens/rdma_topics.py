@@ -105,7 +105,7 @@ TRAFFIC = Topic(
         columns=views.columns(
             "host",
             port=lambda traffic: f"{traffic.of.device}/{traffic.of.port}",
-            received=lambda traffic: Rate.of(traffic.received),
+            received=lambda traffic: "waiting for a second reading" if traffic.read_once else Rate.of(traffic.received),
             sent=lambda traffic: Rate.of(traffic.sent),
             errors=lambda traffic: Rate.of(traffic.errors, in_bytes=False),
             rising="rising",

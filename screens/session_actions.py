@@ -71,7 +71,7 @@ def step_on(app: "ConsoleApp") -> None:
 
 def save_incident(app: "ConsoleApp") -> None:
     board = app.board
-    deed = board.begin("Save the incident", board.command("record", board.hosts, "incident.jsonl"))
+    deed = board.begin("Save the incident", "")  # No command saves what has already happened.
 
     async def work() -> None:
         try:

@@ -68,6 +68,7 @@ MATRIX = replace(
     kind=MatrixRow,
     needs_preview=True,
     empty="No path to check: nothing here is connected, or allowed on a target. M takes a fabric file.",
+    remedy="+ adds hosts, n creates a target, and c connects to one.",
     parts=("connections", "target"),
 )
 FINDINGS = Topic(

@@ -62,6 +62,7 @@ class Traffic:
     errors: deque[float] = field(default_factory=_series)
     rising: list[str] = field(default_factory=list)
     """The error counters that rose between the last two readings."""
+    read_once: bool = False
 
     @property
     def host(self) -> str:

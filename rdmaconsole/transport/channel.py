@@ -156,7 +156,7 @@ class Channel:
         return asyncio.get_running_loop().call_later(seconds, self._drop, why)
 
     def _drop(self, why: str) -> None:
-        self._lost = self._lost or f"the link was dropped: {why}"
+        self._lost = self._lost or f"the SSH link was dropped: {why}"
         self._reader.cancel()
 
     def _send(self, message: dict[str, Any]) -> None:
@@ -172,15 +172,15 @@ class Channel:
         await self._process.release()  # Or a host that we have dropped would go on sending.
 
     async def _read(self) -> None:
-        reason = "the link was lost"
+        reason = "the SSH link was lost"
         try:
             await self._dispatch()
         except TimeoutError:
-            reason = f"the link was lost: no answer for {SILENCE_LIMIT:g} s"
+            reason = f"the SSH link was lost: no answer for {SILENCE_LIMIT:g} s"
         except (msgspec.MsgspecError, RecursionError, UnicodeError):
-            reason = "the link was dropped: the host sent something that is not the agent's protocol"
+            reason = "the SSH link was dropped: the host sent something that is not the agent's protocol"
         except (Unreachable, OSError) as error:
-            reason = f"the link was lost: {error}"
+            reason = f"the SSH link was lost: {error}"
         finally:
             self._lost = self._lost or reason
             with suppress(Unreachable):

@@ -59,7 +59,7 @@ async def test_a_snapshot_fails_for_that_host_alone_and_the_next_one_works(site,
         await strike(fault, fleet.hosts["frail"])
         report = await taking
         assert [snapshot.host for snapshot in report.results] == ["sound"] and report.exit_code == 3
-        assert report.errors[0].message.startswith("the link was lost")
+        assert report.errors[0].message.startswith("the SSH link was lost")
         machine.recover()
         assert (await fleet.snapshots()).errors == []
     await until(lambda: not machine.processes())

@@ -119,7 +119,9 @@ async def test_from_a_broken_path_to_its_cause_and_a_saved_incident(lab, tmp_pat
         await user.press("enter", "1")
 
         await on(lab, "target", "rm $NVMET/ports/1/subsystems/$NQN")
-        await user.until(lambda: f"{controller} is connecting" in user.cursor_line)
+        await user.sees(f"{controller} is connecting")
+        await user.press("1")  # A failed attempt may have come first, and the cursor stays on that.
+        assert f"{controller} is connecting" in user.cursor_line
         await user.press("enter", "enter")
         await user.sees("no-listener", "✗ listener")
         await user.press("w")

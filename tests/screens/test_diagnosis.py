@@ -38,7 +38,7 @@ async def test_stages_light_up_and_then_the_finding_comes(demo, monkeypatch):
         assert user.app.clipboard.endswith(f"-n {NQN}")
         await user.press("1")
         await user.sees("Problems  1")
-        assert "has no subsystem" in user.cursor_line
+        await user.sees("! host1  target has no subsystem", "! 1 to check")
 
 
 async def test_the_logged_command_finds_the_same(demo):
@@ -88,8 +88,9 @@ async def test_an_attempt_in_a_recording_is_diagnosed_by_the_facts_after_it(demo
         await step_back(user, 2)
         moment = user.board.fleet.recording.until
         await user.press("6", "G", "d")
-        await user.sees("No fault found in these facts", "Note: this goes by the facts as they were recorded at")
+        await user.sees("no longer show this fault", "Note: this goes by the facts as they were recorded at")
         assert clock(after) in user.screen and "no-listener" not in user.screen
+        assert "facts of" not in user.lines[0], "those on show are not the ones that it goes by"
         assert not user.board.troubles()
         assert user.board.fleet.recording.until == moment and not user.board.hosts["target"].exports
 
@@ -103,7 +104,7 @@ async def test_a_true_cause_is_found_from_an_earlier_moment_and_stamped_with_the
         await user.sees("unknown-subsystem")
         await user.press("1")
         await user.sees("AS OF")
-        assert clock(after) in user.cursor_line
+        assert clock(after) in next(line for line in user.lines if "has no subsystem" in line)
 
 
 async def test_an_event_is_diagnosed_through_the_form_by_the_facts_after_it(demo):
@@ -140,6 +141,6 @@ async def test_a_mended_attempt_keeps_its_own_outcome_and_time_on_top(demo):
         await user.press("enter")
         attempt = user.app.subject
         await user.press("d")
-        await user.sees("No fault found")
-        top = " ".join(user.screen.partition("No fault found")[0].split())
+        await user.sees("no longer show")
+        top = " ".join(user.screen.partition("no longer show")[0].split())
         assert f"✗ The attempt at {clock(attempt.time)} (3 times)" in top and "host not allowed" in top

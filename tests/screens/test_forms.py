@@ -37,6 +37,12 @@ async def test_the_connect_form_offers_what_the_targets_export(demo, proposed):
         assert (flags["hosts"], flags["traddr"], flags["nqn"], flags["target"]) == (("host2",), ROCE, NQN, "target")
 
 
+async def test_the_connect_form_offers_allowed_hosts_first_and_the_target_last(demo, proposed):
+    async with demo(edits=[(f'"hostnqn":"{HOST_NQNS["host1"]}', '"hostnqn":"nqn.2026-01.io.example:stranger')]) as user:
+        await user.press("4", "c")
+        assert [name for name, _note in user.app.screen._offered] == ["host2", "host1", "target"]
+
+
 async def test_the_connect_form_checks_as_one_types(demo, proposed):
     async with demo() as user:
         await user.press("5", "c")

@@ -47,13 +47,17 @@ async def test_a_lost_host_is_stale_with_its_age_and_comes_back_by_itself(site):
         server.rewrite = lambda _command: "echo the system is going down"
         server.connections[-1].abort()
         await user.sees("✗ node", "stale,", "s old", kernel)
+        await user.press("d")
+        await user.sees("Nothing can be diagnosed on node")
+        assert user.app.screen is user.app.page
+        user.app.clear_notifications()
         await user.press("3")
         await user.sees("? node: stale,", "going down")
         server.rewrite = lambda command: command
         await user.sees_no("stale")
         assert not user.board.hosts["node"].error
         await user.press("7", "slash", *"nothing")
-        await user.sees("the link was lost", "not watched for")
+        await user.sees("the SSH link was lost", "not watched for")
 
 
 def test_the_pause_between_tries_doubles_up_to_a_minute():

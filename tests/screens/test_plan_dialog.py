@@ -9,8 +9,9 @@ from rdmaconsole.screens.plan_dialog import Change, Prepared
 
 from rdmaconsole import Fleet
 from rdmaconsole.errors import RdmaconsoleError
+from rdmaconsole.model.finding import Evidence, Finding
 from rdmaconsole.model.plan import Operation, Plan, Step
-from rdmaconsole.model.report import Report
+from rdmaconsole.model.report import Problem, Report
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +91,32 @@ async def test_a_change_goes_on_unseen_guards_quitting_and_its_failure_is_told(d
         job.finish.set()
         await user.sees("Do it: the kernel said no")
         assert user.board.deeds[-1].steps == []
+
+
+async def test_a_long_failure_is_shown_from_its_headline(demo):
+    evidence = tuple(Evidence(fact=f"fact {number}", source="log") for number in range(40))
+    cause = Finding(
+        host="a",
+        cause="x",
+        severity="error",
+        certainty="likely",
+        summary="the cause",
+        evidence=evidence,
+        fix="Mend it.",
+    )
+
+    async def run(_force, _progress):
+        return Report(errors=[Problem(host="a", message="the cause", findings=(cause,))])
+
+    async def prepare():
+        steps = [Step(host="a", summary=str(number), command="true") for number in range(20)]
+        return Prepared([Plan(host="a", operations=tuple(Operation(step=s, do=()) for s in steps))], run)
+
+    async with demo() as user:
+        propose(user.app, Change("Do it", "rdmaconsole it", prepare))
+        await user.sees("y applies")
+        await user.press("y")
+        await user.sees("It failed", "✗ the cause", "Mend it.")
 
 
 async def test_p_plans_again_with_the_boot_files_and_that_plan_is_the_one_that_runs(demo):

@@ -18,6 +18,10 @@ def open_console(options: Options, *, demo: bool = False) -> None:
         raise click.UsageError(
             f"The console needs a terminal (over SSH, use `ssh -t`). Without one, name a command, such as `{instead}`."
         )
+    if not (sys.stderr and sys.stderr.isatty()):
+        raise click.UsageError(
+            "The console is drawn on standard error, so that must be the terminal too: leave out `2>`."
+        )
     import asyncio
 
     from rdmaconsole.cli.session import make_fleet

@@ -1,0 +1,199 @@
+"""An incident from its first look to its summary: what stays, what goes, and what counts against a host."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+from rdmaconsole.screens.bygones import BYGONES_KEPT
+from rdmaconsole.screens.describe import pairs_of
+from rdmaconsole.screens.text import clock
+
+from rdmaconsole import Fleet
+from rdmaconsole.cli.commands.console import DEMO
+from rdmaconsole.collect import drains
+from rdmaconsole.model.drain import Drain
+from rdmaconsole.model.finding import Evidence, Finding
+from tests.lab.harness import HOST_NQNS, IWARP, NQN, ROCE
+from tests.screens.driving import console
+
+CONNECT = ("host2", f"{ROCE}:4420", NQN)
+
+
+def finding(summary, severity="error", fix="target# mend"):
+    evidence = (Evidence(fact=f"proof of {summary}", source="a file"),)
+    return Finding(
+        host="host2", cause="x", severity=severity, certainty="confirmed", summary=summary, evidence=evidence, fix=fix
+    )
+
+
+async def test_the_summary_keeps_what_was_mended_or_dismissed_and_agrees_with_the_first_screen(demo, tmp_path):
+    async with demo() as user:
+        board = user.board
+        board.keep(CONNECT, [finding("mended")], when=1000)
+        board.keep(CONNECT, [finding("a note", "info")])
+        board.keep("log", [finding("slight", "warning"), finding("grave"), finding("unwanted", "warning")])
+        board.forget(finding("unwanted", "warning"))
+        await user.sees("Problems  2")
+        await user.press("w")
+        await user.sees("saved")
+        assert not board.deeds[-1].command
+    text = next(tmp_path.glob("incident-*.md")).read_text()
+    parts = dict(part.split("\n", 1) for part in text.split("## ")[1:])
+    assert parts["Problems"].split() == ["✗", "host2:", "grave", "!", "host2:", "slight"]
+    assert parts["Open findings"].index("grave") < parts["Open findings"].index("slight") and "a note" not in text
+    order = [
+        f"Seen at {clock(1000)}; no longer found at",
+        "target# mend",
+        "proof of mended",
+        "dismissed at",
+        "unwanted",
+    ]
+    assert sorted(order, key=parts["Earlier findings"].index) == order
+
+
+async def test_earlier_findings_are_bounded_keep_their_errors_and_lose_what_came_back(demo):
+    async with demo() as user:
+        for found in (finding("grave"), finding("back"), *(finding(str(n), "warning") for n in range(BYGONES_KEPT))):
+            user.board.keep("check", [found])
+        user.board.keep("check", [finding("back")])
+        kept = [bygone.finding.summary for bygone in user.board.bygones.worst_first()]
+        assert len(kept) <= BYGONES_KEPT and kept[0] == "grave" and "back" not in kept
+
+
+async def test_d_on_the_untouched_demo_gives_a_cause_and_its_whole_fix(demo):
+    async with demo(checks=True) as user:
+        await user.sees("Problems  2")
+        await user.press("d")
+        await user.sees("no longer show this fault", "(confirmed; host-not-allowed)", "target# ln -s", "osts/  ")
+        await user.press("y", "enter")
+        assert [text.split()[0] for text in user.app.clipboard.splitlines()] == ["mkdir", "ln"]
+        assert HOST_NQNS["host2"] in user.app.clipboard
+        await user.press("space")
+        await user.sees("[kernel log]", "connected already")
+        assert "Nothing to do" not in user.screen
+        assert [bygone.finding.cause for bygone in user.board.bygones.worst_first()] == ["host-not-allowed"]
+
+
+def test_a_hosts_commands_are_copied_together_but_not_those_of_two_alternatives():
+    fix = "Do this:\na# one\nb# two\nThen:\na# three\nOr do without:\na# four"
+    assert pairs_of(finding("it", fix=fix))[:3] == [
+        ("fix on a, all 2 lines", "one\nthree"),
+        ("fix on b", "two"),
+        ("fix on a", "four"),
+    ]
+
+
+async def test_only_a_connect_that_the_host_has_makes_it_failing_and_a_deleted_subsystem_ends_its_findings(
+    demo, monkeypatch
+):
+    async with demo() as user:
+        user.board.keep(("host2", f"{ROCE}:4420", f"{NQN}-mistyped"), [finding("only asked")])
+        await user.sees("! 1 to check", "! host2  only asked")
+        user.board.keep(CONNECT, [finding("in use")])
+        await user.sees("✗ 1 failing")
+        host = user.board.fleet.hosts["target"]
+        now = await host.snapshot("devices", "target", "connections")
+
+        async def emptied(*_parts):
+            return replace(now, target=replace(now.target, subsystems={}, ports={}))
+
+        monkeypatch.setattr(host, "snapshot", emptied)
+        await user.press("r")
+        await user.sees_no("in use")
+        assert [found.summary for found in user.board.open_findings()] == ["only asked"]
+        await user.press("shift+tab")
+        await user.sees("x Dismiss")
+
+
+async def test_after_the_first_load_a_worse_row_does_not_take_the_cursor(demo):
+    async with demo(checks=True) as user:
+        await user.until(lambda: user.board.checker.report)
+        await user.sees("Problems  2")
+        stood = user.app.subject
+        user.board.keep(CONNECT, [finding("worse")])
+        await user.sees("worse")
+        assert user.app.subject == stood
+        await user.press("1")
+        assert "worse" in user.cursor_line
+        user.board.keep("log", [finding("newer")])
+        await user.sees("newer")
+        assert "worse" in user.cursor_line
+
+
+def calm(folder, edit=lambda text: text):
+    """The demo's last facts, with no stream and so no failed attempt. `edit` changes host1's controllers."""
+    header, *entries = map(json.loads, DEMO.read_text().splitlines())
+    facts = {(entry["host"], entry["name"]): entry for entry in entries if "answer" in entry}
+    facts["host1", "nvme"] = json.loads(edit(json.dumps(facts["host1", "nvme"])))
+    (path := folder / "calm.jsonl").write_text("".join(json.dumps(line) + "\n" for line in [header, *facts.values()]))
+    return Fleet(replay=path)
+
+
+async def test_on_a_calm_screen_the_cursor_goes_to_the_first_problem_and_stays(tmp_path):
+    async with console(calm(tmp_path)) as user:
+        for summary in ("first", "second"):
+            user.board.keep(summary, [finding(summary)])
+            await user.sees(summary)
+            await user.until(lambda: "first" in user.cursor_line)
+
+
+@pytest.mark.parametrize("checks", [False, True])
+async def test_a_connection_to_a_drained_port_is_one_warning(tmp_path, monkeypatch, checks):
+    def entries(snapshot):
+        ports = (port for port in snapshot.target.ports.values() if port.traddr == IWARP)
+        return tuple(Drain(port=replace(port, trsvcid="4421"), time=0) for port in ports)
+
+    def edit(text):
+        return text.replace('"live', '"connecting', 1).replace(f"{IWARP},trsvcid=4420", f"{IWARP},trsvcid=4421")
+
+    monkeypatch.setattr(drains, "entries", entries)
+    async with console(calm(tmp_path, edit), checks=checks) as user:
+        await user.until(lambda: not checks or user.board.checker.report)
+        await user.sees(f"! host1  nvme1 waits: {IWARP}:4421 is drained; R resumes it")
+        assert len([t for t in user.board.troubles() if "drained" in t.what or "reconnecting" in t.what]) == 1
+        assert "failing" not in user.screen
+        await user.press("8")
+        await user.sees("╌ drained ╌")
+
+
+async def test_the_map_gives_the_age_of_a_lost_hosts_paths(demo):
+    async with demo() as user:
+        user.board.hosts["host1"].lose("gone", None)
+        await user.press("8")
+        await user.sees(" s ago ╌?")
+        assert not [line for line in user.lines if "host1 nvme" in line and "━" in line]
+
+
+async def test_the_same_notice_shows_once(demo):
+    async with demo() as user:
+        await user.press("c", "c", "c")
+        await user.sees("Not available")
+        await user.until(lambda: len(user.app.query("Toast")) == 1)
+        assert len(user.app._notifications) == 1
+
+
+async def test_traffic_says_that_it_waits_for_its_second_reading(tmp_path):
+    async with console(calm(tmp_path)) as user:
+        await user.press("b")
+        await user.sees("waiting for a second reading")
+
+
+async def test_a_matrix_without_paths_says_what_to_do():
+    async with console(Fleet()) as user:
+        await user.press("m")
+        await user.sees("Matrix  no paths", "+ adds hosts")
+
+
+def test_the_console_refuses_to_draw_into_a_redirected_stderr():
+    ours, its = pty.openpty()
+    try:
+        command = [sys.executable, "-m", "rdmaconsole", "demo"]
+        done = subprocess.run(command, stdin=its, stdout=its, stderr=subprocess.PIPE, text=True, timeout=60)
+    finally:
+        os.close(ours)
+        os.close(its)
+    assert done.returncode == 2 and "standard error" in done.stderr
