@@ -137,7 +137,9 @@ class HomePage(FilteredPage):
                 self.ask_for_parts()
         self._fill("troubles", board.troubles(), waiting_words(board) or _CALM)
         for name in filter(self._in_sight, _OF_HOSTS):
-            self._fill(name, self.ui.topics[name].records(board, Scope()))
+            topic = self.ui.topics[name]
+            reading = "Reading…" if topic.is_being_read(board, Scope()) else None
+            self._fill(name, topic.records(board, Scope()), waiting_words(board) or reading)
 
     def _fit_events(self) -> None:
         """The stream gives way to the panels above it."""

@@ -165,12 +165,8 @@ class TablePage(FilteredPage):
     def why_empty(self) -> str:
         if self.narrowed:
             return self.nothing_fits(self.table)
-        unread = (
-            state.snapshot and not state.error and part not in state.slow
-            for state in self.board.states(self.scope.hosts)
-            for part in self.topic.on_demand
-        )
-        return waiting_words(self.board) or ("Reading…" if any(unread) else self.topic.empty_words(self.board))
+        unread = self.topic.is_being_read(self.board, self.scope)
+        return waiting_words(self.board) or ("Reading…" if unread else self.topic.empty_words(self.board))
 
     def draw_remarks(self) -> None:
         """What the table leaves out or shows from old data."""

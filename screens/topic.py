@@ -57,6 +57,13 @@ class Topic:
     def empty_words(self, board: Board) -> str:
         return self.empty if board.fleet.why_no_changes else f"{self.empty} {self.remedy}".strip()
 
+    def is_being_read(self, board: Board, scope: Scope) -> bool:
+        return any(
+            state.snapshot and not state.error and part not in state.slow
+            for part in self.on_demand
+            for state in board.states(scope.hosts)
+        )
+
     def records(self, board: Board, scope: Scope) -> Sequence[Any]:
         records = self.source(board, board.states(scope.hosts))
         return list(filter(scope.holds, records)) if scope.hosts or scope.fits else records

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from msgspec.structs import replace
+from rdmaconsole.screens.board import Board
 from rdmaconsole.screens.bygones import BYGONES_KEPT
 from rdmaconsole.screens.describe import pairs_of
 from rdmaconsole.screens.text import clock
@@ -180,6 +181,12 @@ async def test_traffic_says_that_it_waits_for_its_second_reading(tmp_path):
     async with console(calm(tmp_path)) as user:
         await user.press("b")
         await user.sees("waiting for a second reading")
+
+
+async def test_the_first_screen_does_not_deny_devices_whose_counters_are_still_to_be_read(demo, monkeypatch):
+    monkeypatch.setattr(Board, "want", lambda *_given, **_how: None)
+    async with demo((160, 42)) as user:
+        await user.sees("Traffic  0", "Reading…")
 
 
 async def test_a_matrix_without_paths_says_what_to_do():
