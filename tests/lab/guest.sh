@@ -72,7 +72,7 @@ addr add 192.0.2.$1/24 dev eth1
 addr add 198.51.100.$1/24 dev eth2
 route flush proto boot
 route flush proto static
-route del unreachable 2001:db8:5::/64
+route del unreachable 2001:db8::1
 route flush table 100
 rule del pref 100
 rule del pref 50
@@ -83,6 +83,7 @@ neigh flush dev eth2 nud all"
   [[ -z $(rdma resource show qp type GSI state ERR) ]] || rdma link del rxe0
   [[ -e /sys/class/infiniband/rxe0 ]] || rdma link add rxe0 type rxe netdev eth1
   [[ -e /sys/class/infiniband/siw0 || ! -d /sys/module/siw ]] || rdma link add siw0 type siw netdev eth2
+  [[ ! -e /dev/nvme-fabrics ]] || head -c1 /dev/nvme-fabrics >/dev/null  # Waits out a connect that a failed test left hanging.
 }
 
 ipv6() { ip addr add 2001:db8::$2/64 dev $1 nodad; }  # ipv6 NETDEV N
